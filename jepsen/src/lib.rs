@@ -1,0 +1,1 @@
+//! Asof's fault harness, history checkers and simulator.

@@ -1,0 +1,1 @@
+//! Asof's storage: one journal and many segmented logs.

@@ -1,0 +1,1 @@
+//! An Asof node: state machines, the service layer and its front doors.

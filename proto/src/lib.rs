@@ -1,0 +1,17 @@
+//! What Asof's nodes and clients share: gRPC messages, identifiers, limits and
+//! the record batch. Programs use `asof-client`, or the `.proto` files directly.
+
+mod ids;
+pub mod limits;
+mod refusal;
+
+pub use ids::{GroupId, NodeId, Offset, TopicId};
+
+/// The gRPC API, generated from `proto/asof/v1`.
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("asof.v1");
+
+    /// The API's encoded `FileDescriptorSet`, for server reflection.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+}

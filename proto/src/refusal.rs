@@ -1,0 +1,71 @@
+//! Refusals as errors, and their trip through a gRPC status.
+
+use std::fmt;
+
+use prost::Message;
+use tonic::{Code, Status, metadata::MetadataValue};
+
+use crate::v1::{Reason, Refusal};
+
+const TRAILER: &str = "asof-refusal-bin";
+
+impl Refusal {
+    /// A refusal with a message for people.
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into(), ..Self::default() }
+    }
+
+    /// The refusal behind a failed call. Without one, the call may have taken effect.
+    pub fn from_status(status: &Status) -> Option<Self> {
+        Self::decode(status.metadata().get_bin(TRAILER)?.to_bytes().ok()?).ok()
+    }
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal.reason() {
+            Reason::Unspecified => Code::Unknown,
+            Reason::Frozen | Reason::Busy => Code::Unavailable,
+            Reason::UnknownTopic | Reason::UnknownPartition => Code::NotFound,
+            Reason::TopicExists => Code::AlreadyExists,
+            Reason::Invalid | Reason::CorruptBatch | Reason::TooLarge => Code::InvalidArgument,
+            Reason::OutOfRange => Code::OutOfRange,
+            Reason::OutOfSequence
+            | Reason::ProducerSealed
+            | Reason::ProducerForgotten
+            | Reason::Immutable => Code::FailedPrecondition,
+            Reason::DiskFull => Code::ResourceExhausted,
+            Reason::Damaged => Code::DataLoss,
+        };
+        let mut status = Self::new(code, &refusal.message);
+        let encoded = MetadataValue::from_bytes(&refusal.encode_to_vec());
+        status.metadata_mut().insert_bin(TRAILER, encoded);
+        status
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_survives_a_status() {
+        let refusal = Refusal { end: Some(7), ..Refusal::new(Reason::Frozen, "no quorum") };
+        let status = Status::from(refusal.clone());
+        assert_eq!((status.code(), status.message()), (Code::Unavailable, "no quorum"));
+        assert_eq!(Refusal::from_status(&status), Some(refusal));
+    }
+
+    #[test]
+    fn a_transport_error_is_not_a_refusal() {
+        assert_eq!(Refusal::from_status(&Status::unavailable("connection reset")), None);
+    }
+}
