@@ -51,22 +51,26 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The arguments that make `binary` this node.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let mut data = OsString::from("--data=");
+        data.push(&self.data);
+        let mut arguments = vec!["serve".into(), format!("--id={}", self.id).into(), data];
+        arguments.push(format!("--listen={}", self.listen).into());
+        arguments.extend(self.peer_listen.iter().map(|at| format!("--peer-listen={at}").into()));
+        if !self.peers.is_empty() {
+            let peers: Vec<_> = self.peers.iter().map(|(id, at)| format!("{id}={at}")).collect();
+            arguments.push(format!("--peers={}", peers.join(",")).into());
+        }
+        arguments
+    }
+
     fn command(&self) -> Command {
         let mut command = Command::new(self.prefix.first().map_or(self.binary.as_os_str(), |p| p));
         if let Some((_, arguments)) = self.prefix.split_first() {
             command.args(arguments).arg(&self.binary);
         }
-        let mut data = OsString::from("--data=");
-        data.push(&self.data);
-        command.args(["serve", "--exit-with-parent", "--id", &self.id.to_string()]).arg(data);
-        command.args(["--listen", &self.listen]);
-        if let Some(address) = &self.peer_listen {
-            command.args(["--peer-listen", address]);
-        }
-        if !self.peers.is_empty() {
-            let peers: Vec<_> = self.peers.iter().map(|(id, at)| format!("{id}={at}")).collect();
-            command.args(["--peers", &peers.join(",")]);
-        }
+        command.args(self.arguments()).arg("--exit-with-parent");
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"ASOF_") {
                 command.env_remove(name);
