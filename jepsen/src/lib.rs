@@ -1,1 +1,11 @@
 //! Asof's fault harness, history checkers and simulator.
+//!
+//! A run follows a seeded [`schedule`] of faults while clients write and read
+//! [`payload`]s, and leaves a [`history`]. [`check`] judges the history and
+//! [`report`] draws it. These five use no I/O and no clock.
+
+pub mod check;
+pub mod history;
+pub mod payload;
+pub mod report;
+pub mod schedule;

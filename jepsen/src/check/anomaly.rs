@@ -1,0 +1,168 @@
+//! The names of what can go wrong, and of the promises that each breaks.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Evidence;
+
+/// A kind of finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Anomaly {
+    /// A node exited or panicked, and no fault explains it.
+    Crash,
+    /// One offset was seen with two values.
+    InconsistentOffsets,
+    /// One value was seen at two offsets.
+    Duplicate,
+    /// An acknowledged value was never read, though the log was read that far.
+    LostWrite,
+    /// A replica's final read stops short of a record that was acknowledged or read.
+    Unseen,
+    /// A value was read whose write was refused or sealed.
+    AbortedRead,
+    /// A write sent and given up while its partition had no quorum is in the log.
+    Ghost,
+    /// A partition without a quorum reported an exact end.
+    NotFrozen,
+    /// A record was read that nobody sent to that partition in those bytes.
+    AlteredRecord,
+    /// A reader passed over a record.
+    PollSkip,
+    /// A reader went back, or repeated a record.
+    BackwardPoll,
+    /// A producer's later write landed before its earlier one.
+    BackwardSend,
+    /// An end offset is below one that was known before the question began.
+    StaleEnd,
+    /// The end moved by other than whole batches of committed records.
+    Miscount,
+    /// No order of the operations agrees with both their answers and real time.
+    NotLinearizable,
+    /// The linearizability search ran out of steps.
+    Inconclusive,
+    /// A partition with a quorum took no write, or the cluster did not recover.
+    NoProgress,
+    /// Leaders kept changing under a fault that needs one change at most.
+    ElectionStorm,
+    /// A replica is still damaged although its peers hold an intact copy.
+    Unrepaired,
+    /// The run committed too little to mean anything.
+    TooLittle,
+}
+
+impl fmt::Display for Anomaly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Crash => "crash",
+            Self::InconsistentOffsets => "inconsistent offsets",
+            Self::Duplicate => "duplicate",
+            Self::LostWrite => "lost write",
+            Self::Unseen => "unseen",
+            Self::AbortedRead => "aborted read",
+            Self::Ghost => "ghost",
+            Self::NotFrozen => "not frozen",
+            Self::AlteredRecord => "altered record",
+            Self::PollSkip => "poll skip",
+            Self::BackwardPoll => "backward poll",
+            Self::BackwardSend => "backward send",
+            Self::StaleEnd => "stale end",
+            Self::Miscount => "miscount",
+            Self::NotLinearizable => "not linearizable",
+            Self::Inconclusive => "inconclusive",
+            Self::NoProgress => "no progress",
+            Self::ElectionStorm => "election storm",
+            Self::Unrepaired => "unrepaired",
+            Self::TooLittle => "too little",
+        })
+    }
+}
+
+/// One of Asof's seven invariants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Invariant {
+    /// An acknowledged record is on a majority's disks; a refused one never appears.
+    TruthAdvancesOnlyOnSuccess,
+    /// After any outage the log resumes as it was.
+    FailurePausesTime,
+    /// An offset never holds a different record.
+    PublishedRecordsAreImmutable,
+    /// A consumer gets every record, in order.
+    CorrectnessBeatsFreshness,
+    /// The end offset is exact and linearizable.
+    KnowledgeIsHistorical,
+    /// Keys, values and headers are opaque.
+    TheLogInformsAndNeverActs,
+    /// The end moves by the number of records, and never back.
+    TruthIsMonotonic,
+}
+
+impl Invariant {
+    /// In their usual order.
+    pub const ALL: [Self; 7] = [
+        Self::TruthAdvancesOnlyOnSuccess,
+        Self::FailurePausesTime,
+        Self::PublishedRecordsAreImmutable,
+        Self::CorrectnessBeatsFreshness,
+        Self::KnowledgeIsHistorical,
+        Self::TheLogInformsAndNeverActs,
+        Self::TruthIsMonotonic,
+    ];
+
+    /// Its name in the documentation.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TruthAdvancesOnlyOnSuccess => "Truth advances only on success",
+            Self::FailurePausesTime => "Failure pauses time",
+            Self::PublishedRecordsAreImmutable => "Published records are immutable",
+            Self::CorrectnessBeatsFreshness => "Correctness beats freshness",
+            Self::KnowledgeIsHistorical => "Knowledge is historical",
+            Self::TheLogInformsAndNeverActs => "The log informs and never acts",
+            Self::TruthIsMonotonic => "Truth is monotonic",
+        }
+    }
+
+    /// The anomalies that break it.
+    pub fn broken_by(self) -> &'static [Anomaly] {
+        use Anomaly::*;
+        match self {
+            Self::TruthAdvancesOnlyOnSuccess => &[Ghost, AbortedRead, LostWrite],
+            Self::FailurePausesTime => &[LostWrite, Unseen, NoProgress],
+            Self::PublishedRecordsAreImmutable => &[InconsistentOffsets],
+            Self::CorrectnessBeatsFreshness => &[PollSkip, BackwardPoll, BackwardSend, Unrepaired],
+            Self::KnowledgeIsHistorical => &[StaleEnd, NotFrozen, NotLinearizable, Inconclusive],
+            Self::TheLogInformsAndNeverActs => &[AlteredRecord],
+            Self::TruthIsMonotonic => &[Miscount, Duplicate, StaleEnd],
+        }
+    }
+
+    /// What in a run could have shown it to be broken.
+    pub fn evidence(self, e: &Evidence) -> String {
+        match self {
+            Self::TruthAdvancesOnlyOnSuccess => format!(
+                "{} batches acknowledged, {} refused, {} unknown ({} settled), {} given up without a quorum",
+                e.acknowledged, e.refused, e.unknown, e.settled, e.given_up_in_outage
+            ),
+            Self::FailurePausesTime => {
+                format!("{} records read from the replicas after healing", e.records_final)
+            }
+            Self::PublishedRecordsAreImmutable => {
+                format!("{} readings of an offset compared", e.records_read)
+            }
+            Self::CorrectnessBeatsFreshness => {
+                format!("{} records received by tailing consumers", e.records_polled)
+            }
+            Self::KnowledgeIsHistorical => {
+                format!("{} operations linearized, {} of them exact ends", e.linearized, e.ends)
+            }
+            Self::TheLogInformsAndNeverActs => {
+                format!("{} records compared byte for byte", e.records_read)
+            }
+            Self::TruthIsMonotonic => {
+                format!("{} ends counted against {} batches", e.ends, e.acknowledged)
+            }
+        }
+    }
+}
