@@ -1,0 +1,161 @@
+//! `asof dev`: a local cluster to try things on.
+//!
+//! Invariant: the addresses are printed only once the cluster is healthy, and
+//! from then on no single node's end stops the others.
+
+use std::{
+    collections::BTreeSet,
+    env,
+    ffi::OsStr,
+    io::ErrorKind,
+    net::TcpListener,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use asof_local::Spec;
+use clap::Args;
+
+use crate::{
+    commands::Failure,
+    sandbox::{Sandbox, ending, note, say},
+    serve::{Address, DEFAULT_LISTEN},
+    signals::Stop,
+};
+
+const DEFAULT_NODES: u32 = 3;
+const MAX_NODES: u32 = 15;
+/// Long, as kept data may need recovery or repair. Ctrl-C ends the wait.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Dev {
+    /// How many nodes to run [default: 3, or as many as --data holds]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_NODES)))]
+    nodes: Option<u32>,
+
+    /// Keep the data here, and start from what is here [default: a directory that is removed]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+
+    /// Where the first node takes clients. The others get free ports
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN)]
+    listen: Address,
+}
+
+impl Dev {
+    pub async fn run(self) -> Result<(), Failure> {
+        let mut stop = Stop::listen()?;
+        let size = self.size()?;
+        if !self.listen.has_any_port() {
+            expect_free(&self.listen)?;
+        }
+        let mut sandbox = match &self.data {
+            Some(dir) => Sandbox::kept(&path::absolute(dir).context("--data")?, size)?,
+            None => Sandbox::temporary(&env::temp_dir(), size)?,
+        };
+        if !self.listen.has_any_port() {
+            sandbox.cluster.node_mut(1).spec.listen = self.listen.to_string();
+        }
+        tokio::select! {
+            outcome = self.host(&mut sandbox) => outcome?,
+            () = stop.requested() => {}
+        }
+        sandbox.cluster.stop_all(STOP_PATIENCE).context("cannot stop the nodes")?;
+        Ok(())
+    }
+
+    /// The number of nodes, which cannot differ from that of the cluster in `--data`.
+    fn size(&self) -> Result<u32, Failure> {
+        // A node's log counts too, so that one whose directory was deleted can rejoin.
+        let holds = |dir: &Path, id| {
+            [format!("node-{id}"), format!("node-{id}.log")]
+                .iter()
+                .any(|name| dir.join(name).exists())
+        };
+        let kept = self.data.as_ref().and_then(|dir| (1..=MAX_NODES).rfind(|&id| holds(dir, id)));
+        match (self.nodes, kept) {
+            (Some(asked), Some(kept)) if asked != kept => Err(Failure::usage(format!(
+                "--data holds a cluster of {kept} nodes, not {asked}; leave --nodes out, or use another directory"
+            ))),
+            (asked, kept) => Ok(asked.or(kept).unwrap_or(DEFAULT_NODES)),
+        }
+    }
+
+    /// Starts the cluster and reports on it. Returns only with an error.
+    async fn host(&self, sandbox: &mut Sandbox) -> Result<()> {
+        sandbox.heal(START_PATIENCE).await?;
+        self.announce(sandbox);
+        let mut running = BTreeSet::from_iter(sandbox.cluster.ids());
+        while !running.is_empty() {
+            tokio::time::sleep(WATCH_EVERY).await;
+            for node in sandbox.cluster.nodes_mut() {
+                if let Some(ending) = ending(node)
+                    && running.remove(&node.spec.id)
+                {
+                    note(format!("Node {ending}. Nodes still running: {}.", running.len()));
+                    note(format!("To run it by hand:\n  {}", command_line(&node.spec)));
+                }
+            }
+        }
+        bail!("every node has ended")
+    }
+
+    fn announce(&self, sandbox: &Sandbox) {
+        let (cluster, first) = (&sandbox.cluster, &sandbox.cluster.node(1).spec);
+        say("The cluster is up.\n");
+        for node in cluster.nodes() {
+            let Spec { id, listen, .. } = &node.spec;
+            say(format!("  node {id}  {listen:<15}  pid {}", node.pid().unwrap_or_default()));
+        }
+        let fate = if self.data.is_some() { "kept" } else { "removed" };
+        let dir = quoted(first.data.parent().unwrap_or(&first.data).as_os_str());
+        say(format!("\nData and logs are in {dir}, which is {fate} at the end."));
+        say("Try this in another terminal, and kill a node while you do:\n");
+        say(format!("  export ASOF_SERVERS={}", cluster.addresses().join(",")));
+        let asof = env::args_os().next().map_or("asof".into(), |name| quoted(&name));
+        say(format!("  {asof} topic create events"));
+        say(format!("  echo hello | {asof} produce events"));
+        say(format!("  {asof} consume events --to-end"));
+        say("\nCtrl-C stops all nodes.");
+    }
+}
+
+/// Without this check, a cluster that is on the port already would pass for ours.
+fn expect_free(address: &Address) -> Result<()> {
+    TcpListener::bind(address.to_string()).map(drop).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => anyhow!(
+            "{address} is in use, perhaps by another `asof dev`; stop that, or choose a port with --listen"
+        ),
+        _ => anyhow!("cannot listen on {address}: {error}"),
+    })
+}
+
+fn command_line(spec: &Spec) -> String {
+    let words = [spec.binary.clone().into_os_string()].into_iter().chain(spec.arguments());
+    words.map(|word| quoted(&word)).collect::<Vec<_>>().join(" ")
+}
+
+/// One word for a shell, with no control characters for the terminal.
+fn quoted(word: &OsStr) -> String {
+    let word = word.to_string_lossy().replace(char::is_control, "\u{fffd}");
+    if word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:,".contains(c)) {
+        word
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_stays_one_word_of_text() {
+        assert_eq!(quoted("--data=/tmp/a".as_ref()), "--data=/tmp/a");
+        assert_eq!(quoted("it's $HOME\x1b".as_ref()), "'it'\\''s $HOME\u{fffd}'");
+    }
+}

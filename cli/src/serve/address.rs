@@ -1,0 +1,155 @@
+//! The values of `serve`'s settings: ids, hosts, addresses and the list of peers.
+//!
+//! Invariant: a value that parses is well formed, whether it came from a flag,
+//! a variable or the file. Nothing here resolves a name.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv6Addr},
+    str::FromStr,
+};
+
+use asof_proto::NodeId;
+
+/// Where a node takes clients unless told otherwise.
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7400";
+
+/// Kafka's protocol carries node ids as signed 32-bit numbers.
+const MAX_ID: u32 = i32::MAX as u32;
+
+/// Parses a node id.
+pub fn parse_id(text: &str) -> Result<NodeId, String> {
+    match text.parse() {
+        Ok(id @ 1..=MAX_ID) => Ok(NodeId(id)),
+        _ => Err(format!("{text:?} is not a node id, which is a number from 1 to {MAX_ID}")),
+    }
+}
+
+/// Parses a host name or IP address. An IPv6 address comes back in brackets, ready for a port.
+pub fn parse_host(text: &str) -> Result<String, String> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let in_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+    if bare.parse::<Ipv6Addr>().is_ok() {
+        Ok(format!("[{bare}]"))
+    } else if (1..=253).contains(&text.len()) && text.chars().all(in_name) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{text:?} is not a host name or IP address"))
+    }
+}
+
+/// `HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    host: String,
+    port: u16,
+}
+
+impl Address {
+    /// Whether the system is to choose the port.
+    pub fn has_any_port(&self) -> bool {
+        self.port == 0
+    }
+
+    fn has_any_host(&self) -> bool {
+        self.host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (host, port) = text.rsplit_once(':')?;
+            // Without brackets, an IPv6 address's last group would pass for a port.
+            let host = parse_host(host).ok().filter(|parsed| parsed == host)?;
+            Some(Self { host: host.to_ascii_lowercase(), port: port.parse().ok()? })
+        };
+        parse()
+            .ok_or_else(|| format!("{text:?} is not HOST:PORT, as in 10.0.0.1:7400 or [::1]:7400"))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+/// Every node's address for Raft traffic. Never empty; no id or address appears twice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peers(pub BTreeMap<NodeId, Address>);
+
+impl FromStr for Peers {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut peers = BTreeMap::new();
+        for entry in text.split(',').map(str::trim) {
+            let (id, address) = entry
+                .split_once('=')
+                .ok_or_else(|| format!("{entry:?} is not ID=HOST:PORT, as in 1=10.0.0.1:7500"))?;
+            let (id, address) = (parse_id(id.trim())?, address.trim().parse::<Address>()?);
+            if address.has_any_port() || address.has_any_host() {
+                return Err(format!(
+                    "other nodes cannot reach node {id} at {address}; name a real host and port \
+                     here, and use --peer-listen to listen on all interfaces"
+                ));
+            }
+            if peers.contains_key(&id) {
+                return Err(format!("node {id} is listed twice"));
+            }
+            if let Some((other, _)) = peers.iter().find(|(_, known)| **known == address) {
+                return Err(format!("nodes {other} and {id} have the same address, {address}"));
+            }
+            peers.insert(id, address);
+        }
+        Ok(Self(peers))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_run_from_one_to_the_largest_that_kafka_can_carry() {
+        assert_eq!(parse_id("1"), Ok(NodeId(1)));
+        assert_eq!(parse_id("2147483647"), Ok(NodeId(MAX_ID)));
+        for bad in ["0", "-1", "2147483648", "99999999999", "one", ""] {
+            assert!(parse_id(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn an_address_has_a_host_and_a_port() {
+        for good in ["127.0.0.1:7400", "[::1]:1", "asof-0.asof.svc:65535", "0.0.0.0:0"] {
+            assert_eq!(good.parse::<Address>().unwrap().to_string(), good);
+        }
+        for bad in
+            ["7400", ":7400", "a", "a:", "a:65536", "::1:7400", "http://a:1", "a b:1", "[a]:1"]
+        {
+            assert!(bad.parse::<Address>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_bad_list_of_peers_says_what_is_wrong() {
+        for (peers, complaint) in [
+            ("", "is not ID=HOST:PORT"),
+            ("a:1,b:1", "is not ID=HOST:PORT"),
+            ("1=a:1,", "is not ID=HOST:PORT"),
+            ("0=a:1", "is not a node id"),
+            ("1=a", "is not HOST:PORT"),
+            ("1=a:1,1=b:1", "node 1 is listed twice"),
+            ("1=a:1,2=A:1", "nodes 1 and 2 have the same address"),
+            ("1=a:0", "cannot reach node 1"),
+            ("1=0.0.0.0:1", "cannot reach node 1"),
+        ] {
+            let error = peers.parse::<Peers>().unwrap_err();
+            assert!(error.contains(complaint), "{peers}: {error}");
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! `serve`'s configuration file.
+//!
+//! Invariant: every key is used or is an error, so that a typo cannot pass for a
+//! default. A key is its flag's name, with `-` or `_`. A relative `data` starts
+//! at the file's directory, so that the working directory cannot move the data.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use toml::{Table, Value};
+
+use super::{
+    address::{parse_host, parse_id},
+    settings::Settings,
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
+
+const KEYS: [(&str, Setter); 8] = [
+    ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
+    ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
+    ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
+    ("listen", |to, value| set(&mut to.listen, text(value)?.parse())),
+    ("peer-listen", |to, value| set(&mut to.peer_listen, text(value)?.parse())),
+    ("advertise-host", |to, value| set(&mut to.advertise_host, parse_host(text(value)?))),
+    ("kafka-listen", |to, value| set(&mut to.kafka_listen, text(value)?.parse())),
+    ("http-listen", |to, value| set(&mut to.http_listen, text(value)?.parse())),
+];
+
+/// The settings in the file at `path`, or what is wrong with it.
+pub fn read(path: &Path) -> Result<Settings, String> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+        .map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("{path:?} is too large for a configuration file"));
+    }
+    let mut settings = parse(&text).map_err(|error| format!("{path:?}: {error}"))?;
+    if let Some(directory) = path.parent() {
+        settings.data = settings.data.map(|data| directory.join(data));
+    }
+    Ok(settings)
+}
+
+fn parse(text: &str) -> Result<Settings, String> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let table = text.parse::<Table>().map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        format!("line {}: {}", before.filter(|&byte| byte == b'\n').count() + 1, error.message())
+    })?;
+    let mut settings = Settings::default();
+    for (key, value) in &table {
+        let name = key.replace('_', "-");
+        let (_, setter) =
+            KEYS.iter().find(|(known, _)| *known == name).ok_or_else(|| unknown(key))?;
+        setter(&mut settings, value).map_err(|error| format!("{key}: {error}"))?;
+    }
+    Ok(settings)
+}
+
+fn unknown(key: &str) -> String {
+    let likeness = |known: &str| strsim::jaro(&key.to_lowercase(), known);
+    let known = KEYS.map(|(known, _)| known);
+    let nearest = known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    format!(
+        "unknown key {key:?}; did you mean {:?}? The keys are {}",
+        nearest.unwrap_or_default(),
+        known.join(", ")
+    )
+}
+
+fn set<T>(slot: &mut Option<T>, value: Result<T, String>) -> Result<(), String> {
+    slot.replace(value?).map_or(Ok(()), |_| Err("set twice".into()))
+}
+
+fn text(value: &Value) -> Result<&str, String> {
+    match value.as_str() {
+        Some("") => Err("is empty".into()),
+        Some(text) => Ok(text),
+        None => Err(format!("expected a string, found {}", value.type_str())),
+    }
+}
+
+fn number(value: &Value) -> Result<String, String> {
+    match value {
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::String(digits) => Ok(digits.clone()),
+        _ => Err(format!("expected a number, found {}", value.type_str())),
+    }
+}
+
+/// The flag's own syntax, from that, a list of `ID=HOST:PORT`, or a table by id.
+fn peers(value: &Value) -> Result<String, String> {
+    let entries: Result<Vec<_>, String> = match value {
+        Value::Array(list) => list.iter().map(|entry| text(entry).map(str::to_owned)).collect(),
+        Value::Table(by_id) => {
+            by_id.iter().map(|(id, at)| Ok(format!("{id}={}", text(at)?))).collect()
+        }
+        _ => return text(value).map(str::to_owned),
+    };
+    Ok(entries?.join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    use asof_proto::NodeId;
+    use clap::Args;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_is_a_key_and_a_variable() {
+        let command = Settings::augment_args(clap::Command::new("serve"));
+        let flags: Vec<_> = command.get_arguments().filter_map(|flag| flag.get_long()).collect();
+        assert_eq!(flags, KEYS.map(|(key, _)| key));
+        for (flag, name) in command.get_arguments().zip(flags) {
+            let variable = format!("ASOF_{}", name.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env().unwrap(), variable.as_str());
+        }
+    }
+
+    #[test]
+    fn a_file_from_windows_is_read() {
+        let settings = parse("\u{feff}id = 2\r\npeer_listen = 'a:1'\r\n").unwrap();
+        assert_eq!(settings.id, Some(NodeId(2)));
+        assert_eq!(settings.peer_listen, Some("a:1".parse().unwrap()));
+    }
+
+    #[test]
+    fn peers_are_a_string_a_list_or_a_table() {
+        let expected = Some("1=a:1,2=b:1".parse().unwrap());
+        for text in [
+            "peers = '1=a:1, 2=b:1'",
+            "peers = ['1=a:1', '2=b:1']",
+            "[peers]\n1 = 'a:1'\n2 = 'b:1'",
+        ] {
+            assert_eq!(parse(text).unwrap().peers, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_file_says_what_is_wrong() {
+        for (text, complaint) in [
+            ("lisen = 'a:1'", "unknown key \"lisen\"; did you mean \"listen\"?"),
+            ("data_dir = 'd'", "did you mean \"data\"?"),
+            ("id = 0", "id: \"0\" is not a node id"),
+            ("listen = 7400", "listen: expected a string, found integer"),
+            ("data = ''", "data: is empty"),
+            ("peers = []", "is not ID=HOST:PORT"),
+            ("peer-listen = 'a:1'\npeer_listen = 'a:2'", "set twice"),
+            ("id = 1\ndata = /srv", "line 2: "),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.contains(complaint), "{text}: {error}");
+        }
+    }
+}

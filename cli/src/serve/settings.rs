@@ -1,0 +1,128 @@
+//! What `serve` was told, and whether it adds up to a node.
+//!
+//! Invariant: defaults are filled in last, so that they never hide the file's values.
+
+use std::path::PathBuf;
+
+use asof_node::Config;
+use asof_proto::NodeId;
+use clap::Args;
+
+use super::address::{Address, DEFAULT_LISTEN, Peers, parse_host, parse_id};
+
+#[derive(Args, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// This node's number in --peers [default without --peers: 1]
+    #[arg(long, env = "ASOF_ID", value_parser = parse_id)]
+    pub id: Option<NodeId>,
+
+    /// The directory that holds this node's data, created if it is missing [required]
+    #[arg(long, env = "ASOF_DATA", value_name = "DIR")]
+    pub data: Option<PathBuf>,
+
+    /// Every node's address for Raft traffic, this one's too [default: a cluster of one]
+    #[arg(long, env = "ASOF_PEERS", value_name = "ID=HOST:PORT,...")]
+    pub peers: Option<Peers>,
+
+    /// Where to take gRPC clients [default: 127.0.0.1:7400]
+    #[arg(long, env = "ASOF_LISTEN", value_name = "HOST:PORT")]
+    pub listen: Option<Address>,
+
+    /// Where to take Raft traffic [default: this node's entry in --peers]
+    #[arg(long, env = "ASOF_PEER_LISTEN", value_name = "HOST:PORT")]
+    pub peer_listen: Option<Address>,
+
+    /// The host that clients are told to use for this node, if not the one in --listen
+    #[arg(long, env = "ASOF_ADVERTISE_HOST", value_name = "NAME", value_parser = parse_host)]
+    pub advertise_host: Option<String>,
+
+    /// Accepted and ignored: this release does not serve Kafka clients
+    #[arg(long, env = "ASOF_KAFKA_LISTEN", value_name = "HOST:PORT")]
+    pub kafka_listen: Option<Address>,
+
+    /// Accepted and ignored: this release does not serve HTTP
+    #[arg(long, env = "ASOF_HTTP_LISTEN", value_name = "HOST:PORT")]
+    pub http_listen: Option<Address>,
+}
+
+impl Settings {
+    /// Takes from `fallback` whatever is not set here.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            id: self.id.or(fallback.id),
+            data: self.data.or(fallback.data),
+            peers: self.peers.or(fallback.peers),
+            listen: self.listen.or(fallback.listen),
+            peer_listen: self.peer_listen.or(fallback.peer_listen),
+            advertise_host: self.advertise_host.or(fallback.advertise_host),
+            kafka_listen: self.kafka_listen.or(fallback.kafka_listen),
+            http_listen: self.http_listen.or(fallback.http_listen),
+        }
+    }
+
+    /// The flags that were given for listeners which do not exist.
+    pub fn unserved_listeners(&self) -> Vec<&'static str> {
+        [("--kafka-listen", &self.kafka_listen), ("--http-listen", &self.http_listen)]
+            .into_iter()
+            .filter_map(|(flag, address)| address.is_some().then_some(flag))
+            .collect()
+    }
+
+    /// The node's configuration, or what is wrong.
+    pub fn into_config(self) -> Result<Config, String> {
+        let data = self.data.ok_or("--data is required: the directory for this node's data")?;
+        let peers = self.peers.map(|peers| peers.0).unwrap_or_default();
+        let listed = || peers.keys().map(NodeId::to_string).collect::<Vec<_>>().join(", ");
+        let id = match self.id {
+            None if peers.is_empty() => NodeId(1),
+            None => return Err(format!("--id is required: which of {} is this node?", listed())),
+            Some(id) if peers.is_empty() || peers.contains_key(&id) => id,
+            Some(id) => {
+                return Err(format!("--id {id} is not in --peers, which lists {}", listed()));
+            }
+        };
+        let listen = self.listen.map_or_else(|| DEFAULT_LISTEN.parse(), Ok)?;
+        if !listen.has_any_port() && self.peer_listen.as_ref().or(peers.get(&id)) == Some(&listen) {
+            return Err(format!(
+                "clients and peers cannot share {listen}: --listen and this node's address \
+                 for peers need different ports"
+            ));
+        }
+        let mut config = Config::new(id, data);
+        config.peers = peers.iter().map(|(id, address)| (*id, address.to_string())).collect();
+        config.listen = listen.to_string();
+        config.peer_listen = self.peer_listen.as_ref().map(Address::to_string);
+        config.advertise_host = self.advertise_host;
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn settings(id: Option<u32>, peers: Option<&str>) -> Settings {
+        let peers = peers.map(|peers| peers.parse().unwrap());
+        Settings { id: id.map(NodeId), data: Some("d".into()), peers, ..Settings::default() }
+    }
+
+    #[test]
+    fn a_directory_alone_makes_a_cluster_of_one() {
+        let config = settings(None, None).into_config().unwrap();
+        assert_eq!((config.id, config.peers.len()), (NodeId(1), 0));
+        assert_eq!(config.listen, "127.0.0.1:7400");
+    }
+
+    #[test]
+    fn settings_that_do_not_add_up_say_why() {
+        for (settings, complaint) in [
+            (Settings::default(), "--data is required"),
+            (settings(None, Some("1=a:1,2=b:1")), "--id is required: which of 1, 2"),
+            (settings(Some(3), Some("1=a:1,2=b:1")), "--id 3 is not in --peers"),
+            (settings(Some(1), Some("1=127.0.0.1:7400")), "cannot share 127.0.0.1:7400"),
+        ] {
+            let error = settings.into_config().err().unwrap();
+            assert!(error.contains(complaint), "{error}");
+        }
+    }
+}
