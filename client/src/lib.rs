@@ -1,1 +1,57 @@
-//! The async Rust client for Asof.
+//! The async client for Asof, a Raft-replicated log. It runs on tokio.
+//!
+//! ```no_run
+//! use asof_client::{Client, NewTopic, Outcome, Record, Stop};
+//! use futures_util::TryStreamExt;
+//!
+//! # async fn example() -> Result<(), asof_client::Error> {
+//! let client = Client::new(["127.0.0.1:7400"])?;
+//! client.create_topic(NewTopic::new("orders")).await?;
+//!
+//! let producer = client.producer("orders").open().await?;
+//! let receipt = producer.send(Record::new("paid").key("order-17")).await;
+//! match receipt.await {
+//!     Outcome::Committed { offset, .. } => println!("at offset {offset}"),
+//!     Outcome::Refused(refusal) => println!("not written, and never will be: {refusal}"),
+//!     Outcome::Unknown(token) => println!("settled as {:?}", client.settle(&token).await?),
+//! }
+//!
+//! let mut reader = client.reader("orders", 0).until(Stop::End).open().await?;
+//! while let Some(record) = reader.try_next().await? {
+//!     println!("{}: {:?}", record.offset, record.value);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! - [`Client`] finds a live node, manages topics, and reports offsets and status.
+//! - [`Producer`] writes. Every record ends in one of the three [`Outcome`]s,
+//!   and retries never duplicate or reorder.
+//! - [`Reader`] is a stream of one partition's records that carries on across failover.
+
+mod admin;
+mod call;
+mod client;
+mod error;
+mod producer;
+mod reader;
+mod record;
+mod settle;
+mod status;
+mod topic;
+
+pub use asof_proto::{
+    NodeId, Offset, TopicId,
+    batch::{Compression, Header, partition_for_key},
+};
+pub use bytes::Bytes;
+pub use client::{Client, ClientBuilder};
+pub use error::{Error, Reason, Refusal};
+pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
+pub use reader::{Reader, ReaderBuilder, Start, Stop};
+pub use record::{Record, StoredRecord};
+pub use settle::{Settlement, Token, TokenRun};
+pub use status::{
+    ClusterStatus, NodeStatus, NodeVerification, PartitionStatus, ReplicaState, ReplicaStatus,
+};
+pub use topic::{NewTopic, PartitionOffsets, Route, Topic, TopicDescription};

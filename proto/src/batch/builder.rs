@@ -86,13 +86,27 @@ impl BatchBuilder {
         compression: Compression,
         stamp: Option<Stamp>,
     ) -> Result<Batch, BatchError> {
+        self.finish_within(usize::MAX, compression, stamp)
+    }
+
+    /// Like [`Self::finish`], but leaves the batch uncompressed if the codec,
+    /// which can make data grow, would give more than `limit_bytes`.
+    pub fn finish_within(
+        self,
+        limit_bytes: usize,
+        compression: Compression,
+        stamp: Option<Stamp>,
+    ) -> Result<Batch, BatchError> {
         if self.count == 0 {
             return Err(BatchError::Empty);
         }
         if self.buffer.len() - HEADER_BYTES > MAX_INFLATED_BYTES {
             return Err(BatchError::TooLarge { limit_bytes: MAX_INFLATED_BYTES });
         }
-        let mut bytes = compression.deflate(self.buffer, HEADER_BYTES)?;
+        let (mut bytes, compression) = match compression.deflate(&self.buffer, HEADER_BYTES)? {
+            Some(deflated) if deflated.len() <= limit_bytes => (deflated, compression),
+            _ => (self.buffer, Compression::None),
+        };
         let length = (bytes.len() - at::LEADER_EPOCH) as u32;
         put(&mut bytes, at::LENGTH, length.to_be_bytes());
         put(&mut bytes, at::LEADER_EPOCH, (-1i32).to_be_bytes());

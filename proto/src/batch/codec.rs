@@ -59,10 +59,14 @@ impl Compression {
         Self::ALL.get(usize::from(bits)).copied().ok_or(BatchError::UnknownCodec(bits))
     }
 
-    /// Compresses all of `buffer` but its first `kept_bytes`.
-    pub(super) fn deflate(self, buffer: Vec<u8>, kept_bytes: usize) -> Result<Vec<u8>, BatchError> {
+    /// Compresses all of `buffer` but its first `kept_bytes`. `None` if there is nothing to do.
+    pub(super) fn deflate(
+        self,
+        buffer: &[u8],
+        kept_bytes: usize,
+    ) -> Result<Option<Vec<u8>>, BatchError> {
         let deflate = match self {
-            Self::None => return Ok(buffer),
+            Self::None => return Ok(None),
             Self::Gzip => deflate_gzip,
             Self::Snappy => deflate_snappy,
             Self::Lz4 => deflate_lz4,
@@ -71,7 +75,7 @@ impl Compression {
         let (kept, plain) = buffer.split_at(kept_bytes);
         let mut out = kept.to_vec();
         deflate(plain, &mut out).map_err(|error| self.error(error))?;
-        Ok(out)
+        Ok(Some(out))
     }
 
     pub(super) fn inflate(self, data: Bytes) -> Result<Bytes, BatchError> {

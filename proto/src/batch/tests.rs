@@ -175,8 +175,17 @@ fn a_compressed_stream_must_be_whole_and_alone() {
 }
 
 #[test]
+fn a_codec_never_pushes_a_batch_over_its_limit() {
+    let mut builder = BatchBuilder::new();
+    builder.push(&value(1, "too short to shrink"));
+    let limit_bytes = builder.len_bytes();
+    let batch = builder.finish_within(limit_bytes, Compression::Gzip, None).unwrap();
+    assert_eq!((batch.bytes().len(), batch.validate()), (limit_bytes, Ok(1)));
+}
+
+#[test]
 fn a_decompression_bomb_is_too_large() {
-    let bomb = Compression::Zstd.deflate(vec![0; MAX_INFLATED_BYTES + 1], 0).unwrap();
+    let bomb = Compression::Zstd.deflate(&vec![0; MAX_INFLATED_BYTES + 1], 0).unwrap().unwrap();
     let header = build(&[value(1, "a")], Compression::None);
     let error = repack(&header, Compression::Zstd, &bomb).validate();
     assert_eq!(error, Err(BatchError::TooLarge { limit_bytes: MAX_INFLATED_BYTES }));

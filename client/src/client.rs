@@ -1,0 +1,253 @@
+//! The handle, the nodes it knows, and its connections.
+//!
+//! Invariant: a stalled stream never holds up other traffic. Calls and reads
+//! have separate connections, and only streams, not connections, limit how
+//! much a node may send.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use asof_proto::{
+    NodeId,
+    limits::{HTTP2_FRAME_BYTES, HTTP2_STREAM_WINDOW_BYTES, MAX_MESSAGE_BYTES},
+    v1::{self, admin_client::AdminClient, log_client::LogClient},
+};
+use parking_lot::Mutex;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::Error;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Finds connections that died without a word. Failover does not wait for it.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// The most that HTTP/2 allows.
+const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
+
+/// A handle to a cluster. Clones share their connections.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    listed: Vec<Server>,
+    timeout: Duration,
+    only_listed: bool,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    advertised: BTreeMap<NodeId, Server>,
+    last_to_answer: Option<Server>,
+    channels: HashMap<(Server, Traffic), Channel>,
+}
+
+/// What a shared connection carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Traffic {
+    Calls,
+    Reads { window_bytes: u32 },
+}
+
+/// Options for a [`Client`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    servers: Vec<String>,
+    timeout: Duration,
+    only_listed: bool,
+}
+
+impl ClientBuilder {
+    /// How long a call, a write or a bounded read may go without progress
+    /// before it fails. 5 seconds by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Talks to the listed servers and no others, leaving them to forward to
+    /// leaders. By default the client learns the cluster's other nodes and uses them too.
+    pub fn only_listed_servers(self, only_listed: bool) -> Self {
+        Self { only_listed, ..self }
+    }
+
+    /// Checks the options. Connects to nothing yet.
+    pub fn build(self) -> Result<Client, Error> {
+        let mut listed = Vec::new();
+        for address in &self.servers {
+            let server = Server::parse(address.trim())?;
+            if !listed.contains(&server) {
+                listed.push(server);
+            }
+        }
+        if listed.is_empty() {
+            return Err(Error::InvalidInput("no server was given".into()));
+        }
+        if self.timeout.is_zero() {
+            return Err(Error::InvalidInput("the timeout must be more than zero".into()));
+        }
+        let timeout = self.timeout.min(MAX_TIMEOUT);
+        let known = Mutex::default();
+        Ok(Client(Arc::new(Inner { listed, timeout, only_listed: self.only_listed, known })))
+    }
+}
+
+impl Client {
+    /// A client with default options. Each server is `HOST:PORT`, and any one
+    /// that is live is enough. Connections are made when first needed.
+    pub fn new(servers: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
+        Self::builder(servers).build()
+    }
+
+    /// Like [`Self::new`], with options.
+    pub fn builder(servers: impl IntoIterator<Item = impl AsRef<str>>) -> ClientBuilder {
+        let servers = servers.into_iter().map(|server| server.as_ref().to_owned()).collect();
+        ClientBuilder { servers, timeout: DEFAULT_TIMEOUT, only_listed: false }
+    }
+
+    /// How long the client goes without progress before it gives up.
+    pub fn timeout(&self) -> Duration {
+        self.0.timeout
+    }
+
+    pub(crate) fn only_listed(&self) -> bool {
+        self.0.only_listed
+    }
+
+    /// Whether there may be nodes to use that the client has not been told of.
+    pub(crate) fn has_nodes_to_learn(&self) -> bool {
+        !self.0.only_listed && self.0.known.lock().advertised.is_empty()
+    }
+
+    /// The listed servers in their order, then the learned ones.
+    pub(crate) fn servers(&self) -> Vec<Server> {
+        let known = self.0.known.lock();
+        let learned = known.advertised.values().filter(|server| !self.0.listed.contains(server));
+        self.0.listed.iter().chain(learned).cloned().collect()
+    }
+
+    /// [`Self::servers`], beginning with the last one that answered.
+    pub(crate) fn servers_by_promise(&self) -> Vec<Server> {
+        let mut servers = self.servers();
+        let last = self.0.known.lock().last_to_answer.clone();
+        servers.sort_by_key(|server| Some(server) != last.as_ref());
+        servers
+    }
+
+    pub(crate) fn note_answer(&self, server: &Server) {
+        self.0.known.lock().last_to_answer = Some(server.clone());
+    }
+
+    pub(crate) fn learn<'a>(&self, nodes: impl IntoIterator<Item = &'a v1::Node>) {
+        if self.0.only_listed {
+            return;
+        }
+        let mut known = self.0.known.lock();
+        for node in nodes {
+            let Ok(server) = Server::parse(&node.address) else { continue };
+            let old = known.advertised.insert(NodeId(node.id), server.clone());
+            if let Some(old) = old.filter(|old| *old != server) {
+                known.channels.retain(|(to, _), _| *to != old);
+            }
+        }
+    }
+
+    pub(crate) fn connection(&self, server: &Server, traffic: Traffic) -> Connection {
+        let window_bytes = match traffic {
+            Traffic::Calls => HTTP2_STREAM_WINDOW_BYTES,
+            Traffic::Reads { window_bytes } => window_bytes,
+        };
+        let mut known = self.0.known.lock();
+        let channel = known.channels.entry((server.clone(), traffic));
+        Connection(channel.or_insert_with(|| server.connect(window_bytes).0).clone())
+    }
+
+    /// Makes the next use connect afresh. Streams that are open carry on.
+    pub(crate) fn distrust(&self, server: &Server, traffic: Traffic) {
+        self.0.known.lock().channels.remove(&(server.clone(), traffic));
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("servers", &self.0.listed)
+            .field("timeout", &self.0.timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A valid `HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Server(tonic::transport::Uri);
+
+impl Server {
+    pub fn parse(address: &str) -> Result<Self, Error> {
+        let uri = format!("http://{address}").parse::<tonic::transport::Uri>().ok();
+        uri.filter(|uri| {
+            uri.authority().is_some_and(|authority| {
+                authority == address && authority.port().is_some() && !authority.host().is_empty()
+            }) && !address.contains('@')
+        })
+        .map(Self)
+        .ok_or_else(|| Error::InvalidInput(format!("the server {address:?} is not HOST:PORT")))
+    }
+
+    /// A new connection, made on first use.
+    pub fn connect(&self, stream_window_bytes: u32) -> Connection {
+        let endpoint = Endpoint::from(self.0.clone())
+            .tcp_nodelay(true)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE)
+            .max_frame_size(HTTP2_FRAME_BYTES)
+            .initial_stream_window_size(stream_window_bytes)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        Connection(endpoint.connect_lazy())
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.authority().map_or("", |authority| authority.as_str()))
+    }
+}
+
+/// A connection to one node.
+#[derive(Clone, Debug)]
+pub(crate) struct Connection(Channel);
+
+impl Connection {
+    pub fn log(self) -> LogClient<Channel> {
+        LogClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn admin(self) -> AdminClient<Channel> {
+        AdminClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// Proves that the node is running, with an append stream that carries nothing.
+    pub async fn ping(self) -> Result<(), tonic::Status> {
+        self.log().append_stream(tokio_stream::empty()).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_is_a_host_and_a_port() {
+        for good in ["localhost:7400", "10.0.0.1:1", "[::1]:7400"] {
+            assert_eq!(Server::parse(good).unwrap().to_string(), good);
+        }
+        for bad in ["", "host", ":7400", "host:x", "host:70000", "http://a:1", "a:1/b", "u@a:1"] {
+            assert!(matches!(Server::parse(bad), Err(Error::InvalidInput(_))), "{bad}");
+        }
+    }
+}
