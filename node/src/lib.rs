@@ -1,1 +1,26 @@
-//! An Asof node: state machines, the service layer and its front doors.
+//! An Asof node: state machines, one service layer over them, and a gRPC front door.
+//!
+//! A record's way is a straight line. `grpc` hands it to `service`, which checks it and finds
+//! its partition's leader. There, `partition::gate` checks for a quorum, gives it an offset
+//! and proposes it. Once it commits, `partition` applies it and wakes the readers.
+//!
+//! [`Server`] is a node on real disks and sockets. [`Node`] is the same logic on whatever it
+//! is given, which is how the simulator runs it.
+
+mod catalog;
+mod grpc;
+mod node;
+mod partition;
+mod server;
+mod service;
+
+pub use asof_raft::describe_identity;
+pub use catalog::View;
+pub use node::Node;
+pub use server::{Config, RunError, Server, StartError};
+pub use service::CallError;
+
+#[allow(clippy::large_enum_variant)]
+mod wire {
+    tonic::include_proto!("asof.node");
+}

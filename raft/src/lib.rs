@@ -1,1 +1,38 @@
-//! Many Raft groups on one Asof node.
+//! Many Raft groups on one node. The only crate that names openraft.
+//!
+//! openraft replicates and counts votes. Everything that it would do by a timer in
+//! each group is done here once for each pair of nodes, so an idle group costs nothing:
+//!
+//! - `peer` keeps two links to every other node, and learns over them who is up and
+//!   which groups each node claims to lead.
+//! - `replica` starts an election when a majority has no such claim, checks for a quorum
+//!   on request, mends damage from peers, and replaces members that lost their disks.
+//! - `adapter` fits the store, the links and a [`Machine`] to openraft's traits.
+//!
+//! Safety never rests on a clock: timeouts only decide when something is tried.
+
+mod adapter;
+mod env;
+mod guards;
+mod host;
+mod identity;
+mod members;
+mod peer;
+mod replica;
+mod scrub;
+mod types;
+mod wire;
+
+#[cfg(test)]
+mod tests;
+
+pub use adapter::machine::Machine;
+pub use env::{Bug, Env, Pipe, blocking};
+pub use host::{Application, Fault, Host, HostConfig};
+pub use identity::{Founding, IdentityError, describe_identity};
+pub use members::{Members, ReplicaId};
+pub use peer::{Lane, LinkDown, PeerInfo, grpc};
+pub use replica::{Health, NoQuorum, Proposal, Replica, Unreadable};
+pub use scrub::ScrubProgress;
+pub use types::Command;
+pub use wire::Frame;

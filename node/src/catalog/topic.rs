@@ -1,0 +1,182 @@
+//! The rules for a topic's name, size and settings, and where its replicas go. No I/O.
+
+use std::collections::BTreeMap;
+
+use asof_proto::{
+    GroupId, NodeId, TopicId,
+    limits::{DEFAULT_BATCH_BYTES, MAX_BATCH_BYTES},
+    v1::{self, Reason, Refusal},
+};
+use asof_raft::ReplicaId;
+
+use crate::wire::TopicRecord;
+
+const MAX_NAME_BYTES: usize = 249;
+/// Each running replica takes memory, so a mistyped count must not be obeyed.
+pub(super) const MAX_REPLICAS_PER_NODE: u64 = 20_000;
+const MIN_BATCH_BYTES: usize = 128;
+
+const IMMUTABLE: &str = "immutable";
+const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
+const SETTINGS: [&str; 2] = [IMMUTABLE, MAX_MESSAGE_BYTES];
+
+pub(crate) fn invalid(message: impl Into<String>) -> Refusal {
+    Refusal::new(Reason::Invalid, message)
+}
+
+/// A user's text, safe and short enough to put in a message.
+pub(crate) fn quoted(text: &str) -> String {
+    let shown: String = text.chars().take(64).collect();
+    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
+}
+
+pub(crate) fn unknown_topic(name: &str) -> Refusal {
+    let message = format!("there is no topic {}; `asof topic create` makes one", quoted(name));
+    Refusal::new(Reason::UnknownTopic, message)
+}
+
+/// Kafka's rule, so that a name that works here works for its clients.
+pub(crate) fn check_name(name: &str) -> Result<(), Refusal> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.bytes().all(is_allowed)
+        && !matches!(name, "." | "..")
+    {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "{} is not a valid topic name: use 1 to {MAX_NAME_BYTES} ASCII letters, digits, '.', '_' \
+         and '-', other than \".\" and \"..\"",
+        quoted(name)
+    )))
+}
+
+pub(crate) fn check_size(partitions: u32, replicas: u32, nodes: usize) -> Result<(), Refusal> {
+    if partitions == 0 {
+        Err(invalid("a topic needs at least one partition"))
+    } else if replicas as usize > nodes {
+        let nodes = if nodes == 1 { "1 node".to_owned() } else { format!("{nodes} nodes") };
+        Err(invalid(format!("{replicas} replicas need as many nodes, and the cluster has {nodes}")))
+    } else if ![1, 3, 5].contains(&replicas) {
+        Err(invalid(format!("a topic has 1, 3 or 5 replicas, not {replicas}")))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) fn check_settings(settings: &BTreeMap<String, String>) -> Result<(), Refusal> {
+    for (key, value) in settings {
+        let (is_valid, expected) = match key.as_str() {
+            IMMUTABLE => (value.parse::<bool>().is_ok(), "true or false".to_owned()),
+            MAX_MESSAGE_BYTES => (
+                value
+                    .parse()
+                    .is_ok_and(|n: usize| (MIN_BATCH_BYTES..=MAX_BATCH_BYTES).contains(&n)),
+                format!("a number from {MIN_BATCH_BYTES} to {MAX_BATCH_BYTES}"),
+            ),
+            _ => {
+                let (key, known) = (quoted(key), SETTINGS.join(" and "));
+                return Err(invalid(format!(
+                    "the setting {key} is not supported; there are {known}"
+                )));
+            }
+        };
+        if !is_valid {
+            return Err(invalid(format!("{key} must be {expected}, not {}", quoted(value))));
+        }
+    }
+    Ok(())
+}
+
+impl TopicRecord {
+    pub(crate) fn is_immutable(&self) -> bool {
+        self.settings.get(IMMUTABLE).is_some_and(|value| value == "true")
+    }
+
+    pub(crate) fn max_batch_bytes(&self) -> usize {
+        let set = self.settings.get(MAX_MESSAGE_BYTES).and_then(|value| value.parse().ok());
+        set.unwrap_or(DEFAULT_BATCH_BYTES)
+    }
+
+    pub(crate) fn group(&self, partition: u32) -> GroupId {
+        GroupId { topic: TopicId(self.id), partition }
+    }
+
+    /// A partition's first members, the preferred leader first.
+    pub(crate) fn founders(&self, partition: u32) -> Vec<ReplicaId> {
+        let turn = (self.first + u64::from(partition)) as usize;
+        let count = self.nodes.len().max(1);
+        let dealt = self.nodes.iter().cycle().skip(turn % count).take(self.replicas as usize);
+        let mut founders: Vec<ReplicaId> = dealt
+            .map(|member| ReplicaId { node: NodeId(member.node), incarnation: member.incarnation })
+            .collect();
+        // Varies the second choice, so that a dead node's leads are shared out.
+        if let [_, others @ ..] = founders.as_mut_slice() {
+            others.rotate_left((turn / count).checked_rem(others.len()).unwrap_or(0));
+        }
+        founders
+    }
+
+    /// The nodes that hold a partition, the preferred leader first.
+    pub(crate) fn holders(&self, partition: u32) -> Vec<NodeId> {
+        self.founders(partition).into_iter().map(|founder| founder.node).collect()
+    }
+
+    pub(crate) fn describe(&self) -> v1::Topic {
+        let settings = [
+            (IMMUTABLE.to_owned(), self.is_immutable().to_string()),
+            (MAX_MESSAGE_BYTES.to_owned(), self.max_batch_bytes().to_string()),
+        ];
+        v1::Topic {
+            name: self.name.clone(),
+            id: self.id,
+            partitions: self.partitions,
+            replicas: self.replicas,
+            settings: settings.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::Member;
+
+    #[test]
+    fn names_follow_kafkas_rule() {
+        for good in ["a", "orders.v2_eu-1", "...", &"x".repeat(249)] {
+            assert_eq!(check_name(good), Ok(()));
+        }
+        for bad in ["", ".", "..", "../x", "a/b", "a b", "é", "a\0", &"x".repeat(250)] {
+            assert_eq!(check_name(bad).unwrap_err().reason(), Reason::Invalid, "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_message_never_repeats_control_characters() {
+        let message = check_name("\u{1b}[2J\n").unwrap_err().message;
+        assert!(!message.chars().any(char::is_control), "{message:?}");
+    }
+
+    #[test]
+    fn a_setting_is_honoured_or_refused_by_name() {
+        let check = |key: &str, value: &str| check_settings(&[(key.into(), value.into())].into());
+        assert_eq!(check("max.message.bytes", "1024"), Ok(()));
+        assert!(check("max.message.bytes", "1e9").unwrap_err().message.contains("a number"));
+        assert!(check("immutable", "yes").unwrap_err().message.contains("true or false"));
+        assert!(check("flush.ms", "1").unwrap_err().message.contains("\"flush.ms\""));
+    }
+
+    #[test]
+    fn replicas_leaders_and_successors_are_spread_evenly() {
+        let nodes = (1..=5).map(|node| Member { node, incarnation: 0 }).collect();
+        let topic = TopicRecord { replicas: 3, nodes, first: 7, ..TopicRecord::default() };
+        let placed: Vec<Vec<NodeId>> = (0..100).map(|partition| topic.holders(partition)).collect();
+        for node in (1..=5).map(NodeId) {
+            assert_eq!(placed.iter().filter(|holders| holders.contains(&node)).count(), 60);
+            let led: Vec<_> = placed.iter().filter(|holders| holders[0] == node).collect();
+            assert_eq!(led.len(), 20);
+            assert_eq!(led.iter().filter(|holders| holders[1] == led[0][1]).count(), 10);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Admission on a partition's leader.
+//!
+//! Invariant: a write enters the log only after a quorum has answered a question asked after
+//! the write arrived, and only while its sender still waits. Plain Raft would let a leader
+//! that has just lost its followers append anyway, and commit that when they return.
+//!
+//! One check serves everything that is waiting, which then shares an entry. Offsets are given
+//! here, from the *tip*: the state that the partition will have once all that this leader has
+//! proposed is applied.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use asof_log::{RecordSpan, Term};
+use asof_proto::{
+    batch::Batch,
+    v1::{Committed, Reason, Refusal},
+};
+use asof_raft::{Bug, Command, Host, NoQuorum, Replica};
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    time::Instant,
+};
+
+use super::{
+    Ledger, command,
+    state::{State, Verdict},
+};
+use crate::{service::CallError, wire::reply};
+
+/// An entry takes no more batches once it is this large.
+const ENTRY_BYTES: usize = 2 << 20;
+
+pub(crate) enum Write {
+    /// A validated batch.
+    Batch {
+        batch: Batch,
+        max_timestamp: i64,
+        mark: u64,
+    },
+    Seal {
+        producer: i64,
+        epoch: i16,
+        mark: u64,
+    },
+}
+
+pub(super) enum Answer {
+    Final(Result<reply::Kind, CallError>),
+    /// An earlier attempt is in the log. It must be answered from committed state.
+    Repeat,
+}
+
+/// Settles the race between admitting a write and giving up on it: the first to take it wins.
+#[derive(Clone, Default)]
+pub(super) struct Ticket(Arc<AtomicBool>);
+
+impl Ticket {
+    pub(super) fn take(&self) -> bool {
+        !self.0.swap(true, Ordering::AcqRel)
+    }
+}
+
+pub(super) struct Waiting {
+    pub write: Write,
+    pub sender: Sender,
+}
+
+pub(super) struct Sender {
+    pub ticket: Ticket,
+    pub admit_by: Instant,
+    pub reply: oneshot::Sender<Answer>,
+    /// The write's share of the node's memory. It is what bounds the gate's queue.
+    pub _memory: OwnedSemaphorePermit,
+}
+
+impl Sender {
+    fn admit(self) -> Option<Self> {
+        if !self.reply.is_closed() && Instant::now() < self.admit_by && self.ticket.take() {
+            return Some(self);
+        }
+        self.refuse(no_quorum(NoQuorum::Unconfirmed));
+        None
+    }
+
+    fn answer(self, answer: Answer) {
+        drop(self.reply.send(answer));
+    }
+
+    fn refuse(self, refusal: Refusal) {
+        self.answer(Answer::Final(Err(refusal.into())));
+    }
+}
+
+pub(crate) fn no_quorum(cause: NoQuorum) -> Refusal {
+    match cause {
+        NoQuorum::Unconfirmed => {
+            Refusal::new(Reason::Frozen, "a majority of the replicas did not confirm the leader")
+        }
+        NoQuorum::DiskFull => Refusal::new(
+            Reason::DiskFull,
+            "the disk of the leader, or of a majority of the replicas, is nearly full; \
+             writes resume when space is freed",
+        ),
+    }
+}
+
+/// An entry, and what each of its senders is to be told when it commits.
+struct Draft {
+    command: Command,
+    senders: Vec<(Sender, reply::Kind)>,
+}
+
+pub(super) struct Gate {
+    pub host: Host,
+    pub replica: Replica,
+    pub ledger: Arc<Ledger>,
+    pub tip: Option<(Term, State)>,
+}
+
+impl Gate {
+    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Waiting>) {
+        let mut arrived = Vec::new();
+        while queue.recv_many(&mut arrived, usize::MAX).await > 0 {
+            let mut waiting = VecDeque::from(std::mem::take(&mut arrived));
+            if let Err(cause) = self.admit(&mut waiting).await {
+                waiting.into_iter().for_each(|write| write.sender.refuse(no_quorum(cause)));
+            }
+        }
+    }
+
+    async fn admit(&mut self, waiting: &mut VecDeque<Waiting>) -> Result<(), NoQuorum> {
+        let term = self.replica.leading().ok_or(NoQuorum::Unconfirmed)?;
+        let mut tip = match self.tip.take() {
+            Some((tip_term, tip)) if tip_term == term => tip,
+            // Nothing but this gate proposes, so with the whole log applied, this is the tip.
+            _ => self.replica.apply_whole_log().await.map(|()| self.ledger.state.lock().clone())?,
+        };
+        self.host.wait_for_disk().await;
+        let has_records = waiting.iter().any(|w| matches!(w.write, Write::Batch { .. }));
+        let confirmed = self.replica.confirm(term, has_records).await;
+        while confirmed.is_ok() && !waiting.is_empty() {
+            let Some(Draft { command, senders }) = self.draft(term, &mut tip, waiting) else {
+                continue;
+            };
+            let proposal = match self.replica.propose(term, command).await {
+                Ok(proposal) => proposal,
+                Err(cause) => {
+                    // The tip has passed an entry that is not in the log, so it is dropped.
+                    senders.into_iter().for_each(|(sender, _)| sender.refuse(no_quorum(cause)));
+                    return Err(cause);
+                }
+            };
+            tokio::spawn(async move {
+                let is_committed = proposal.committed().await.is_some();
+                for (sender, answer) in senders {
+                    let answer = is_committed.then_some(answer).ok_or_else(CallError::lost_quorum);
+                    sender.answer(Answer::Final(answer));
+                }
+            });
+        }
+        self.tip = Some((term, tip));
+        confirmed
+    }
+
+    /// Takes one entry's worth of writes from the front, and advances the tip past them.
+    fn draft(&self, term: Term, tip: &mut State, waiting: &mut VecDeque<Waiting>) -> Option<Draft> {
+        let time_ms = self.host.env().wall_clock_ms();
+
+        if let Write::Seal { producer, epoch, mark } = waiting.front()?.write {
+            let sender = waiting.pop_front()?.sender.admit()?;
+            let answer = reply::Kind::Settled(tip.seal(producer, epoch, mark, time_ms));
+            tip.finish(time_ms);
+            let command = Command::new(command::seal(time_ms, producer, epoch).into(), None);
+            return Some(Draft { command, senders: vec![(sender, answer)] });
+        }
+
+        let (mut count, mut bytes) = (0, 0);
+        while bytes < ENTRY_BYTES
+            && let Some(Waiting { write: Write::Batch { batch, .. }, .. }) = waiting.get(count)
+        {
+            (count, bytes) = (count + 1, bytes + batch.bytes().len());
+        }
+        let mut body = command::begin_records(time_ms, bytes);
+        let mut span = RecordSpan { first: tip.end, end: tip.end, max_timestamp: i64::MIN };
+        let mut senders = Vec::with_capacity(count);
+        for Waiting { write, sender } in waiting.drain(..count) {
+            let (Write::Batch { batch, max_timestamp, mark }, Some(sender)) =
+                (write, sender.admit())
+            else {
+                continue;
+            };
+            let verdict = match Bug::NoDeduplication.is_planted(self.host.env()) {
+                true => Verdict::New,
+                false => tip.judge(batch.stamp(), batch.count(), mark),
+            };
+            if verdict != Verdict::New {
+                sender.answer(turn_away(verdict, self.ledger.position.borrow().mark));
+                continue;
+            }
+            let offset = tip.add(batch.stamp(), batch.count(), time_ms);
+            batch.write_stamped(&mut body, offset, i32::try_from(term.0).unwrap_or(i32::MAX));
+            (span.end, span.max_timestamp) = (tip.end, span.max_timestamp.max(max_timestamp));
+            let committed =
+                Committed { offset: offset.0, count: batch.count(), mark: tip.mark + 1 };
+            senders.push((sender, reply::Kind::Committed(committed)));
+        }
+        if senders.is_empty() {
+            return None;
+        }
+        tip.finish(time_ms);
+        Some(Draft { command: Command::new(body.into(), Some(span)), senders })
+    }
+}
+
+fn turn_away(verdict: Verdict, committed_mark: u64) -> Answer {
+    let refusal = match verdict {
+        Verdict::New | Verdict::Repeat(_) => return Answer::Repeat,
+        Verdict::OutOfSequence { expected } => Refusal::new(
+            Reason::OutOfSequence,
+            format!("the producer's next batch must have sequence {expected}"),
+        ),
+        Verdict::Sealed => {
+            Refusal::new(Reason::ProducerSealed, "the producer was settled, or has a newer epoch")
+        }
+        Verdict::Forgotten => Refusal {
+            mark: Some(committed_mark),
+            ..Refusal::new(
+                Reason::ProducerForgotten,
+                "the partition may have forgotten the producer",
+            )
+        },
+    };
+    Answer::Final(Err(refusal.into()))
+}

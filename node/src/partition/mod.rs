@@ -1,0 +1,245 @@
+//! This node's replica of a partition: its committed state, its gate and its reads.
+//!
+//! Invariant: readers see applied entries only, and each of those starts at the offset where
+//! the one before it ended.
+
+mod command;
+mod gate;
+mod state;
+
+use std::{io, sync::Arc};
+
+use asof_log::LogIndex;
+use asof_proto::{
+    GroupId, Offset,
+    batch::Batch,
+    v1::{Committed, Reason, Refusal},
+};
+use asof_raft::{Command, Host, Machine, Members, NoQuorum, Replica, ReplicaId, Unreadable};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc, oneshot, watch},
+    time::timeout_at,
+};
+
+pub(crate) use self::gate::{Write, no_quorum};
+use self::{
+    command::Action,
+    gate::{Answer, Gate, Sender, Ticket, Waiting},
+    state::{State, Verdict},
+};
+use crate::{
+    service::{CallError, Deadline},
+    wire::{PartitionCheckpoint, reply},
+};
+
+/// How much of the log one read gathers.
+const PAGE_BYTES: usize = 1 << 20;
+
+/// How far a partition is known to be committed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Position {
+    pub end: Offset,
+    pub mark: u64,
+    /// The entry that brought it here.
+    index: u64,
+}
+
+/// The partition's state machine.
+#[derive(Default)]
+struct Ledger {
+    state: Mutex<State>,
+    position: watch::Sender<Position>,
+}
+
+impl Ledger {
+    fn publish(&self, state: &State, index: u64) {
+        self.position.send_replace(Position { end: state.end, mark: state.mark, index });
+    }
+}
+
+impl Machine for Ledger {
+    fn apply(&self, index: LogIndex, command: &Command) -> io::Result<Bytes> {
+        let (time_ms, action) = command::decode(command.body().clone())?;
+        let mut state = self.state.lock();
+        match action {
+            Action::Records(batches) => {
+                for batch in batches {
+                    let (stamped, end) = (batch.base_offset(), state.end);
+                    if stamped != end {
+                        let message =
+                            format!("entry {index} starts at offset {stamped}, not {end}");
+                        return Err(io::Error::other(message));
+                    }
+                    state.add(batch.stamp(), batch.count(), time_ms);
+                }
+            }
+            Action::Seal { producer, epoch } => drop(state.seal(producer, epoch, 0, time_ms)),
+        }
+        state.finish(time_ms);
+        self.publish(&state, index.0);
+        Ok(Bytes::new())
+    }
+
+    fn save(&self) -> io::Result<Bytes> {
+        Ok(PartitionCheckpoint::from(&*self.state.lock()).encode_to_vec().into())
+    }
+
+    fn restore(&self, saved: Bytes) -> io::Result<()> {
+        let mut state = self.state.lock();
+        *state = PartitionCheckpoint::decode(saved)?.into();
+        self.publish(&state, 0);
+        Ok(())
+    }
+}
+
+pub(crate) struct Partition {
+    pub replica: Replica,
+    ledger: Arc<Ledger>,
+    gate: mpsc::UnboundedSender<Waiting>,
+}
+
+impl Partition {
+    pub(crate) fn open(host: &Host, group: GroupId, founders: &[ReplicaId]) -> Self {
+        let ledger = Arc::new(Ledger::default());
+        let members = Members::new(founders.iter().copied(), []);
+        let preference = founders.iter().map(|founder| founder.node).collect();
+        let replica = host.open(group, &members, preference, ledger.clone());
+        let (gate, queue) = mpsc::unbounded_channel();
+        let task = Gate {
+            host: host.clone(),
+            replica: replica.clone(),
+            ledger: ledger.clone(),
+            tip: None,
+        };
+        host.spawn(task.run(queue));
+        Self { replica, ledger, gate }
+    }
+
+    pub(crate) fn position(&self) -> Position {
+        *self.ledger.position.borrow()
+    }
+
+    /// Waits until the partition is known to be committed as far as `end`.
+    pub(crate) async fn wait_for_end(&self, end: Offset) -> Result<(), Unreadable> {
+        let mut position = self.ledger.position.subscribe();
+        let reached = async { position.wait_for(|at| at.end >= end).await.map(|at| at.index) };
+        let is_applied = tokio::select! {
+            biased;
+            Ok(index) = reached => self.replica.wait_applied(LogIndex(index)).await,
+            () = self.replica.stopped() => false,
+        };
+        is_applied.then_some(()).ok_or(Unreadable::Removed)
+    }
+
+    /// Queues a write at the gate at once, and returns its outcome to come.
+    pub(crate) fn write(
+        self: Arc<Self>,
+        write: Write,
+        deadline: Deadline,
+        memory: OwnedSemaphorePermit,
+    ) -> impl Future<Output = Result<reply::Kind, CallError>> {
+        let identity = match &write {
+            Write::Batch { batch, .. } => (batch.stamp(), batch.count()),
+            Write::Seal { .. } => (None, 0),
+        };
+        let (reply, mut answer) = oneshot::channel();
+        let ticket = Ticket::default();
+        let sender =
+            Sender { ticket: ticket.clone(), admit_by: deadline.refuse_at, reply, _memory: memory };
+        drop(self.gate.send(Waiting { write, sender }));
+        async move {
+            let answer = match timeout_at(deadline.refuse_at, &mut answer).await {
+                Ok(Ok(answer)) => answer,
+                _ if ticket.take() => return Err(no_quorum(NoQuorum::Unconfirmed).into()),
+                Ok(Err(_)) => return Err(CallError::lost_quorum()),
+                Err(_) => {
+                    deadline.or_unknown(answer).await?.map_err(|_| CallError::lost_quorum())?
+                }
+            };
+            match answer {
+                Answer::Final(outcome) => outcome,
+                Answer::Repeat => deadline.or_unknown(self.first_attempt(identity)).await?,
+            }
+        }
+    }
+
+    /// Waits for the earlier attempt at a repeated batch to commit.
+    async fn first_attempt(
+        &self,
+        (stamp, count): (Option<asof_proto::batch::Stamp>, u32),
+    ) -> Result<reply::Kind, CallError> {
+        let mut position = self.ledger.position.subscribe();
+        loop {
+            {
+                let state = self.ledger.state.lock();
+                if let Verdict::Repeat(offset) = state.judge(stamp, count, u64::MAX) {
+                    let committed = Committed { offset: offset.0, count, mark: state.mark };
+                    return Ok(reply::Kind::Committed(committed));
+                }
+            }
+            tokio::select! {
+                biased;
+                _ = position.changed() => {}
+                () = self.replica.not_leading() => return Err(CallError::lost_quorum()),
+            }
+        }
+    }
+
+    /// Committed batches, starting with the one that holds `offset`; none if there are none
+    /// yet. `cursor` spares a reader that goes on from here the search for its next entry.
+    pub(crate) async fn page(
+        &self,
+        offset: Offset,
+        cursor: &mut Option<LogIndex>,
+    ) -> Result<Vec<Batch>, Unreadable> {
+        if cursor.is_none() {
+            *cursor = self.replica.find_offset(offset).await?;
+        }
+        let mut batches = Vec::new();
+        while batches.is_empty()
+            && let Some(from) = *cursor
+        {
+            let entries = self.replica.read(from, PAGE_BYTES).await?;
+            let Some(last) = entries.last() else { break };
+            *cursor = Some(LogIndex(last.id.index.0 + 1));
+            for entry in entries.iter().filter(|entry| entry.records.is_some()) {
+                let (_, action) =
+                    command::decode(entry.body.bytes().clone()).map_err(Unreadable::Io)?;
+                if let Action::Records(all) = action {
+                    batches.extend(all.into_iter().filter(|batch| batch.end_offset() > offset));
+                }
+            }
+        }
+        Ok(batches)
+    }
+
+    /// The first committed record whose timestamp is at least `timestamp`.
+    pub(crate) async fn find_time(&self, timestamp: i64) -> Result<Option<Offset>, Unreadable> {
+        let mut cursor = self.replica.find_time(timestamp).await?;
+        if cursor.is_none() {
+            return Ok(None);
+        }
+        let unreadable = |error| Unreadable::Io(io::Error::other(error));
+        for batch in self.page(Offset(0), &mut cursor).await? {
+            for record in batch.records().map_err(unreadable)? {
+                let (offset, record) = record.map_err(unreadable)?;
+                if record.timestamp >= timestamp {
+                    return Ok(Some(offset));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+pub(crate) fn unreadable(error: &Unreadable, offset: Option<Offset>) -> Refusal {
+    let place = offset.map_or_else(String::new, |offset| format!(" at offset {offset}"));
+    let reason = match error {
+        Unreadable::Damaged(_) => Reason::Damaged,
+        Unreadable::Removed | Unreadable::Io(_) => Reason::Busy,
+    };
+    Refusal::new(reason, format!("cannot read{place}: {error}"))
+}

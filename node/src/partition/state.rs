@@ -1,0 +1,232 @@
+//! What a partition knows besides its records: its end, and its recent producers. No I/O.
+//!
+//! The table of producers is bounded, so it forgets. To tell a new producer from a forgotten
+//! one without trusting any clock, it counts commands: that count is the *mark*. A batch
+//! that was first sent after its sender saw mark `m` can only be in a command after `m`. So
+//! if nothing after `m` has been forgotten, an unknown producer has never written here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use asof_proto::{
+    Offset,
+    batch::{Stamp, next_sequence},
+    limits::PRODUCER_WINDOW,
+    v1::{SettleResponse, SettledBatch},
+};
+
+use crate::wire::{BatchRecord, PartitionCheckpoint, ProducerRecord};
+
+const MAX_PRODUCERS: usize = 10_000;
+/// This many are kept however long they have been idle, which also limits the harm of a
+/// leader whose clock jumps ahead.
+const MIN_PRODUCERS: usize = 256;
+const PRODUCER_EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// What is to become of a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    New,
+    /// It is in the log already, at this offset.
+    Repeat(Offset),
+    OutOfSequence {
+        expected: i32,
+    },
+    Sealed,
+    Forgotten,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct State {
+    pub end: Offset,
+    /// How many commands have been applied.
+    pub mark: u64,
+    /// The latest command whose producer has been forgotten.
+    forgotten_through: u64,
+    producers: BTreeMap<i64, ProducerRecord>,
+    /// Each producer's `last_mark` and id.
+    by_age: BTreeSet<(u64, i64)>,
+}
+
+impl State {
+    pub(super) fn judge(&self, stamp: Option<Stamp>, count: u32, mark: u64) -> Verdict {
+        let Some(stamp) = stamp else { return Verdict::New };
+        let epoch = i32::from(stamp.epoch);
+        let expected = match self.producers.get(&stamp.id) {
+            None if mark < self.forgotten_through => return Verdict::Forgotten,
+            None => 0,
+            Some(known) if known.epoch > epoch => return Verdict::Sealed,
+            Some(known) if known.epoch < epoch => 0,
+            Some(known) => {
+                let is_same = |b: &&BatchRecord| (b.sequence, b.count) == (stamp.sequence, count);
+                if let Some(batch) = known.recent.iter().find(is_same) {
+                    return Verdict::Repeat(Offset(batch.offset));
+                } else if known.sealed {
+                    return Verdict::Sealed;
+                }
+                known.recent.last().map_or(0, |last| next_sequence(last.sequence, last.count))
+            }
+        };
+        if stamp.sequence == expected { Verdict::New } else { Verdict::OutOfSequence { expected } }
+    }
+
+    /// Adds a batch of the current command, and returns its offset.
+    pub(super) fn add(&mut self, stamp: Option<Stamp>, count: u32, time_ms: i64) -> Offset {
+        let offset = self.end;
+        self.end = offset.plus(count);
+        if let Some(stamp) = stamp {
+            let recent = &mut self.touch(stamp.id, stamp.epoch, time_ms).recent;
+            if recent.len() == PRODUCER_WINDOW {
+                recent.remove(0);
+            }
+            recent.push(BatchRecord { sequence: stamp.sequence, count, offset: offset.0 });
+        }
+        offset
+    }
+
+    /// Seals a producer in the current command, and says what it committed after `mark`.
+    pub(super) fn seal(&mut self, id: i64, epoch: i16, mark: u64, time_ms: i64) -> SettleResponse {
+        let current = self.mark + 1;
+        let producer = self.touch(id, epoch, time_ms);
+        if producer.epoch > i32::from(epoch) {
+            return SettleResponse { committed: Vec::new(), too_late: true, mark: current };
+        }
+        producer.sealed = true;
+        let settled =
+            |&BatchRecord { sequence, count, offset }| SettledBatch { sequence, count, offset };
+        SettleResponse {
+            committed: producer.recent.iter().map(settled).collect(),
+            too_late: mark < producer.blind_through,
+            mark: current,
+        }
+    }
+
+    /// Ends the current command.
+    pub(super) fn finish(&mut self, time_ms: i64) {
+        self.mark += 1;
+        while self.producers.len() > MIN_PRODUCERS
+            && let Some(&(last_mark, id)) = self.by_age.first()
+        {
+            let is_fresh =
+                |p: &ProducerRecord| time_ms.saturating_sub(p.last_time_ms) < PRODUCER_EXPIRY_MS;
+            if self.producers.len() <= MAX_PRODUCERS
+                && self.producers.get(&id).is_some_and(is_fresh)
+            {
+                break;
+            }
+            self.by_age.pop_first();
+            self.producers.remove(&id);
+            self.forgotten_through = last_mark;
+        }
+    }
+
+    fn touch(&mut self, id: i64, epoch: i16, time_ms: i64) -> &mut ProducerRecord {
+        let (epoch, blind_through) = (i32::from(epoch), self.forgotten_through);
+        let fresh = || ProducerRecord { id, epoch, blind_through, ..ProducerRecord::default() };
+        let producer = self.producers.entry(id).or_insert_with(fresh);
+        self.by_age.remove(&(producer.last_mark, id));
+        if producer.epoch < epoch {
+            *producer = ProducerRecord { blind_through: producer.blind_through, ..fresh() };
+        }
+        (producer.last_mark, producer.last_time_ms) = (self.mark + 1, time_ms);
+        self.by_age.insert((producer.last_mark, id));
+        producer
+    }
+}
+
+impl From<&State> for PartitionCheckpoint {
+    fn from(state: &State) -> Self {
+        Self {
+            end: state.end.0,
+            mark: state.mark,
+            forgotten_through: state.forgotten_through,
+            producers: state.producers.values().cloned().collect(),
+        }
+    }
+}
+
+impl From<PartitionCheckpoint> for State {
+    fn from(saved: PartitionCheckpoint) -> Self {
+        Self {
+            end: Offset(saved.end),
+            mark: saved.mark,
+            forgotten_through: saved.forgotten_through,
+            by_age: saved.producers.iter().map(|p| (p.last_mark, p.id)).collect(),
+            producers: saved.producers.into_iter().map(|p| (p.id, p)).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stamp(id: i64, sequence: i32) -> Option<Stamp> {
+        Some(Stamp { id, epoch: 0, sequence })
+    }
+
+    fn write(state: &mut State, id: i64, sequence: i32, count: u32, time_ms: i64) -> Offset {
+        assert_eq!(state.judge(stamp(id, sequence), count, state.mark), Verdict::New);
+        let offset = state.add(stamp(id, sequence), count, time_ms);
+        state.finish(time_ms);
+        offset
+    }
+
+    #[test]
+    fn every_batch_of_the_window_is_answered_with_its_first_offset() {
+        let mut state = State::default();
+        write(&mut state, 9, 0, 5, 0);
+        let offsets: Vec<_> = (0..8).map(|n| write(&mut state, 1, n * 2, 2, 0)).collect();
+        for (n, offset) in (0..).zip(offsets) {
+            assert_eq!(state.judge(stamp(1, n * 2), 2, 0), Verdict::Repeat(offset));
+        }
+        assert_eq!(state.end, Offset(21));
+    }
+
+    #[test]
+    fn a_batch_cannot_overtake_its_predecessor() {
+        let mut state = State::default();
+        assert_eq!(state.judge(stamp(1, 3), 1, 0), Verdict::OutOfSequence { expected: 0 });
+        write(&mut state, 1, 0, 3, 0);
+        assert_eq!(state.judge(stamp(1, 4), 1, 0), Verdict::OutOfSequence { expected: 3 });
+    }
+
+    #[test]
+    fn a_seal_reports_what_committed_and_stops_the_rest() {
+        let mut state = State::default();
+        write(&mut state, 1, 0, 2, 0);
+        let settled = state.seal(1, 0, 0, 0);
+        assert_eq!(settled.committed, [SettledBatch { sequence: 0, count: 2, offset: 0 }]);
+        assert_eq!(state.judge(stamp(1, 2), 1, 0), Verdict::Sealed);
+        assert!(state.seal(2, 0, 0, 0).committed.is_empty());
+        assert_eq!(state.judge(stamp(2, 0), 1, 0), Verdict::Sealed, "a first batch that is late");
+    }
+
+    #[test]
+    fn a_forgotten_producer_is_never_taken_for_a_new_one() {
+        let mut state = State::default();
+        for id in 0..=MAX_PRODUCERS as i64 {
+            write(&mut state, id, 0, 1, 0);
+        }
+        assert_eq!(state.producers.len(), MAX_PRODUCERS);
+        assert_eq!(state.judge(stamp(0, 0), 1, 0), Verdict::Forgotten);
+        assert_eq!(state.judge(stamp(-7 & i64::MAX, 0), 1, state.mark), Verdict::New);
+        for _repeat in 0..2 {
+            assert!(state.seal(0, 0, 0, 0).too_late);
+            state.finish(0);
+        }
+    }
+
+    #[test]
+    fn idle_producers_expire_but_the_newest_are_kept() {
+        let mut state = State::default();
+        for id in 0..300 {
+            write(&mut state, id, 0, 1, 0);
+        }
+        write(&mut state, 300, 0, 1, PRODUCER_EXPIRY_MS - 1);
+        assert_eq!(state.producers.len(), 301);
+        write(&mut state, 300, 1, 1, PRODUCER_EXPIRY_MS);
+        assert_eq!(state.producers.len(), MIN_PRODUCERS);
+        assert_eq!(state.judge(stamp(299, 0), 1, 0), Verdict::Repeat(Offset(299)));
+        assert_eq!(State::from(PartitionCheckpoint::from(&state)), state);
+    }
+}

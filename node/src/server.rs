@@ -1,0 +1,243 @@
+//! A node on a real disk and real sockets.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use asof_log::{OpenError, Options, RealDisk, Store, Worker, WorkerThreads};
+use asof_proto::NodeId;
+use asof_raft::{Env, Fault, HostConfig, IdentityError, Pipe};
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{net::TcpListener, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Node, View, grpc};
+
+/// How long clients get to read their last responses.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// How to run a node.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// This node's id.
+    pub id: NodeId,
+    /// Its data directory, which is created if need be.
+    pub data: PathBuf,
+    /// HOST:PORT of every node's peer listener, this one's included. Empty: a cluster of one.
+    pub peers: BTreeMap<NodeId, String>,
+    /// HOST:PORT to serve clients on.
+    pub listen: String,
+    /// HOST:PORT to serve peers on, if not this node's entry in `peers`.
+    pub peer_listen: Option<String>,
+    /// The host that clients are told to reach this node at, if not that of `listen`.
+    pub advertise_host: Option<String>,
+}
+
+impl Config {
+    /// A cluster of one, on the default address.
+    pub fn new(id: NodeId, data: impl Into<PathBuf>) -> Self {
+        Self {
+            id,
+            data: data.into(),
+            peers: BTreeMap::new(),
+            listen: "127.0.0.1:7400".to_owned(),
+            peer_listen: None,
+            advertise_host: None,
+        }
+    }
+
+    fn client_address(&self, bound: SocketAddr) -> String {
+        let host_of = |address: &str| Some(address.rsplit_once(':')?.0.to_owned());
+        let host = self.advertise_host.clone().or_else(|| match bound.ip().is_unspecified() {
+            true => host_of(self.peers.get(&self.id)?),
+            false => host_of(&self.listen),
+        });
+        match host.as_deref().unwrap_or("localhost") {
+            ipv6 if ipv6.contains(':') && !ipv6.starts_with('[') => {
+                format!("[{ipv6}]:{}", bound.port())
+            }
+            host => format!("{host}:{}", bound.port()),
+        }
+    }
+}
+
+/// Why a node did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// Its id is missing from the peers.
+    #[error("--peers does not name this node, {0}")]
+    NotAPeer(NodeId),
+    /// A listener could not be opened.
+    #[error("cannot listen on {address:?} ({flag}): {cause}")]
+    Listen {
+        /// The flag that sets the address.
+        flag: &'static str,
+        /// The address.
+        address: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The data directory cannot be used.
+    #[error("cannot use the data directory {path:?}: {cause}")]
+    Data {
+        /// The directory.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
+}
+
+/// Why a node stopped by itself, or did not stop cleanly.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// It could not go on.
+    #[error(transparent)]
+    Fault(#[from] Fault),
+    /// A listener failed.
+    #[error("a listener failed: {0}")]
+    Listener(String),
+    /// The store could not be closed.
+    #[error("cannot close the data directory: {0}")]
+    Close(io::Error),
+}
+
+/// A node that has its directory and its ports.
+pub struct Server {
+    node: Arc<Node>,
+    threads: WorkerThreads,
+    address: SocketAddr,
+    clients: TcpListener,
+    peers: Option<TcpListener>,
+}
+
+impl Server {
+    /// Opens the directory and the listeners. The cluster forms once the node runs.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let own_entry = config.peers.get(&config.id);
+        if own_entry.is_none() && !config.peers.is_empty() {
+            return Err(StartError::NotAPeer(config.id));
+        }
+        let bad_data = |cause| StartError::Data { path: config.data.clone(), cause };
+        let disk = Arc::new(RealDisk::open(&config.data).map_err(|e| bad_data(e.into()))?);
+        let (clients, address) = listen("--listen", &config.listen).await?;
+        let peers = match (&config.peer_listen, own_entry) {
+            (Some(address), Some(_)) => Some(listen("--peer-listen", address).await?.0),
+            (None, Some(address)) => Some(listen("--peers", address).await?.0),
+            (_, None) => None,
+        };
+
+        let has_peers = config.peers.len() > 1;
+        let (store, worker, lost_its_files) =
+            open_store(disk, has_peers).map_err(|e| bad_data(e.into()))?;
+        let threads = worker.spawn().map_err(|e| bad_data(e.into()))?;
+        let view = View::on_disk(&config.data.join("view")).unwrap_or_else(|error| {
+            tracing::warn!(
+                "keeping the metadata's view in memory, as the disk refused it: {error}"
+            );
+            View::in_memory()
+        });
+        let host = HostConfig {
+            node: config.id,
+            nodes: config.peers.keys().copied().chain([config.id]).collect(),
+            client_address: config.client_address(address),
+            lost_its_files,
+        };
+        match Node::start(host, store, view, Arc::new(System(config.peers.clone()))).await {
+            Ok(node) => Ok(Self { node, threads, address, clients, peers }),
+            Err(error) => {
+                drop(threads.stop());
+                Err(bad_data(Box::<IdentityError>::new(error)))
+            }
+        }
+    }
+
+    /// Where clients are served.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` resolves, then hands leadership over and closes cleanly. On an
+    /// error the process should exit at once: nothing more is written or acknowledged.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
+        let Self { node, threads, clients, peers, .. } = self;
+        let closing = CancellationToken::new();
+        let mut clients =
+            tokio::spawn(grpc::serve(node.clone(), clients, closing.clone().cancelled_owned()));
+        let acceptor = node.clone();
+        let peers = async {
+            match peers {
+                Some(listener) => {
+                    asof_raft::grpc::serve(listener, move |pipe| acceptor.accept(pipe)).await
+                }
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            fault = node.fault() => return Err(fault.into()),
+            ended = &mut clients => return Err(RunError::Listener(format!("{ended:?}"))),
+            ended = peers => return Err(RunError::Listener(format!("{ended:?}"))),
+            () = stop.then(|()| node.stop()) => {}
+        }
+        closing.cancel();
+        drop(timeout(CLOSE_TIMEOUT, clients).await);
+        let closed = tokio::task::spawn_blocking(|| threads.stop()).await;
+        closed.map_err(io::Error::other).flatten().map_err(RunError::Close)
+    }
+}
+
+async fn listen(
+    flag: &'static str,
+    address: &str,
+) -> Result<(TcpListener, SocketAddr), StartError> {
+    let bound = TcpListener::bind(address).await;
+    bound
+        .and_then(|listener| listener.local_addr().map(|local| (listener, local)))
+        .map_err(|cause| StartError::Listen { flag, address: address.to_owned(), cause })
+}
+
+/// Also says whether the node's files had to be set aside, which is worth doing only if
+/// there are peers to learn everything from again.
+fn open_store(disk: Arc<RealDisk>, has_peers: bool) -> Result<(Store, Worker, bool), OpenError> {
+    let open = || Store::open(disk.clone(), Options::default());
+    match open() {
+        Err(OpenError::ManifestLost) if has_peers => {
+            let aside = Store::set_aside(&*disk)?;
+            tracing::error!(
+                "both copies of the manifest are lost; the other files are now in {aside}"
+            );
+            open().map(|(store, worker)| (store, worker, true))
+        }
+        opened => opened.map(|(store, worker)| (store, worker, false)),
+    }
+}
+
+/// The real world, with each peer's address.
+struct System(BTreeMap<NodeId, String>);
+
+impl Env for System {
+    fn dial(&self, node: NodeId) -> BoxFuture<'static, io::Result<Pipe>> {
+        asof_raft::grpc::dial(self.0.get(&node).cloned().unwrap_or_default()).boxed()
+    }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
+    }
+
+    fn wall_clock_ms(&self) -> i64 {
+        let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX)
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+}

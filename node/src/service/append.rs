@@ -1,0 +1,278 @@
+//! Appending and settling: validation, then the leader's gate, here or on another node.
+
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
+
+use asof_proto::{
+    batch::{self, Batch, BatchBuilder, BatchError, Compression, Stamp},
+    v1::{
+        self, AppendRequest, AppendResponse, Reason, Refusal, SettleRequest, SettleResponse,
+        append_request::Payload, append_response::Outcome,
+    },
+};
+use asof_raft::blocking;
+use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
+use crate::{
+    Node,
+    catalog::topic::invalid,
+    partition::Write,
+    wire::{self, TopicRecord, reply, request},
+};
+
+/// Appends of one stream that may be unanswered, or answered and not yet read.
+const STREAM_WINDOW: usize = 4096;
+/// A compressed batch above this size is inflated away from the request threads.
+const INLINE_INFLATE_BYTES: usize = 16 << 10;
+
+/// Keeps one stream's appends to one partition in order, though each is checked at its own
+/// pace: an append is queued only after the one before it was queued or refused.
+#[derive(Default)]
+struct Turn {
+    previous: Option<oneshot::Receiver<()>>,
+    /// Dropped to let the next one go.
+    _next: Option<oneshot::Sender<()>>,
+}
+
+impl Turn {
+    async fn wait(&mut self) {
+        if let Some(previous) = &mut self.previous {
+            drop(previous.await);
+            self.previous = None;
+        }
+    }
+
+    /// Resolves to a guard that lets the next one go.
+    async fn take(&mut self) -> Self {
+        self.wait().await;
+        std::mem::take(self)
+    }
+}
+
+#[derive(Default)]
+struct Turns(BTreeMap<(String, u32), oneshot::Receiver<()>>);
+
+impl Turns {
+    fn next(&mut self, request: &AppendRequest) -> Turn {
+        if self.0.len() > 2 * STREAM_WINDOW {
+            self.0.retain(|_, last| last.try_recv() == Err(oneshot::error::TryRecvError::Empty));
+        }
+        // No valid name is this long, and the rest need not be kept.
+        let topic = request.topic.chars().take(256).collect();
+        let (next, last) = oneshot::channel();
+        Turn { previous: self.0.insert((topic, request.partition), last), _next: Some(next) }
+    }
+}
+
+impl Node {
+    /// Appends one batch. Dropping the future withdraws a batch that is not admitted yet.
+    pub async fn append(&self, request: AppendRequest) -> AppendResponse {
+        let deadline = Deadline::after_ms(request.timeout_ms);
+        let memory = self.memory.try_reserve(request.encoded_len());
+        self.append_in_turn(request, deadline, memory, Turn::default()).await
+    }
+
+    /// Appends a stream of batches, reading it only as fast as there is room for them.
+    /// An `Err` in the stream, or dropping the responses, means that the sender has left.
+    pub fn append_stream<E: Send>(
+        self: &Arc<Self>,
+        requests: impl Stream<Item = Result<AppendRequest, E>> + Send + 'static,
+    ) -> ReceiverStream<AppendResponse> {
+        let (responses, stream) = mpsc::channel(STREAM_WINDOW);
+        let node = self.clone();
+        self.host.spawn(async move {
+            tokio::select! {
+                biased;
+                () = responses.closed() => {}
+                () = node.serve_appends(requests, &responses) => {}
+            }
+        });
+        ReceiverStream::new(stream)
+    }
+
+    async fn serve_appends<E>(
+        &self,
+        requests: impl Stream<Item = Result<AppendRequest, E>>,
+        responses: &mpsc::Sender<AppendResponse>,
+    ) {
+        let reserved = requests.then(|request| async {
+            let request = request.ok()?;
+            let deadline = Deadline::after_ms(request.timeout_ms);
+            let slot = responses.reserve().await.ok()?;
+            let memory = deadline.within(self.memory.reserve(request.encoded_len())).await;
+            Some((request, deadline, memory.unwrap_or_else(|| Err(overloaded())), slot))
+        });
+        let mut reserved = pin!(reserved.fuse());
+        let mut turns = Turns::default();
+        let mut appends = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(()) = appends.next() => {}
+                Some(next) = reserved.next() => {
+                    let Some((request, deadline, memory, slot)) = next else { return };
+                    let turn = turns.next(&request);
+                    appends.push(async move {
+                        slot.send(self.append_in_turn(request, deadline, memory, turn).await);
+                    });
+                }
+                else => return,
+            }
+        }
+    }
+
+    async fn append_in_turn(
+        &self,
+        request: AppendRequest,
+        deadline: Deadline,
+        memory: Result<OwnedSemaphorePermit, Refusal>,
+        mut turn: Turn,
+    ) -> AppendResponse {
+        let AppendRequest { topic, partition, payload, id, topic_id, mark, .. } = request;
+        let mut group = None;
+        let written = async {
+            let topic = self.find_topic(&topic, topic_id, deadline).await?;
+            let target = Target::new(&topic, partition)?;
+            group = Some(target.group);
+            let memory = memory?;
+            let (batch, max_timestamp) = self.validate(&topic, payload).await?;
+            let write = Write::Batch { batch, max_timestamp, mark };
+            self.write(&target, write, deadline, memory, &mut turn).await
+        };
+        let outcome = match written.await {
+            Ok(reply::Kind::Committed(committed)) => Outcome::Committed(committed),
+            Ok(_) => Outcome::Unknown(v1::Unknown { message: unexpected().to_string() }),
+            Err(CallError::Refused(refusal)) => Outcome::Refused(refusal),
+            Err(CallError::Unknown(message)) => Outcome::Unknown(v1::Unknown { message }),
+        };
+        // An append that was refused early must not let the next overtake the one before.
+        turn.wait().await;
+        let leader = group.and_then(|group| self.host.leader(group)).map_or(0, |node| node.0);
+        AppendResponse { id, outcome: Some(outcome), leader }
+    }
+
+    /// Seals a producer, and reports what it committed.
+    pub async fn settle(&self, request: SettleRequest) -> Result<SettleResponse, CallError> {
+        let deadline = Deadline::after_ms(request.timeout_ms);
+        let topic = self.find_topic(&request.topic, request.topic_id, deadline).await?;
+        let target = Target::new(&topic, request.partition)?;
+        let (producer, epoch) = (producer_id(request.producer_id)?, epoch(request.producer_epoch)?);
+        let write = Write::Seal { producer, epoch, mark: request.mark };
+        let memory = self.memory.try_reserve(0)?;
+        match self.write(&target, write, deadline, memory, &mut Turn::default()).await? {
+            reply::Kind::Settled(settled) => Ok(settled),
+            _ => Err(unexpected()),
+        }
+    }
+
+    async fn write(
+        &self,
+        target: &Target,
+        write: Write,
+        deadline: Deadline,
+        memory: OwnedSemaphorePermit,
+        turn: &mut Turn,
+    ) -> Result<reply::Kind, CallError> {
+        let leader = self.find_leader(target, deadline).await?;
+        let outcome = match self.partition(target.group).filter(|_| leader == self.id()) {
+            Some(partition) => {
+                let turn = deadline.within(turn.take()).await.ok_or_else(|| self.frozen(target))?;
+                let outcome = partition.write(write, deadline, memory);
+                drop(turn);
+                outcome.await
+            }
+            None => Box::pin(self.forward(target, write.into(), deadline, turn.take())).await,
+        };
+        outcome.map_err(|error| match error {
+            CallError::Refused(refusal) if refusal.reason() == Reason::Frozen => {
+                self.frozen(target).into()
+            }
+            other => other,
+        })
+    }
+
+    /// The batch to store, and its latest timestamp.
+    async fn validate(
+        &self,
+        topic: &TopicRecord,
+        payload: Option<Payload>,
+    ) -> Result<(Batch, i64), Refusal> {
+        let batch = match payload {
+            Some(Payload::Batch(bytes)) => Batch::parse(bytes).map_err(bad_batch)?,
+            Some(Payload::Records(records)) if !records.records.is_empty() => {
+                build(records, self.host.env().wall_clock_ms())?
+            }
+            _ => return Err(invalid("the request has no records")),
+        };
+        let (bytes, limit) = (batch.bytes().len(), topic.max_batch_bytes());
+        if bytes > limit {
+            let message = format!(
+                "the batch is {bytes} bytes, and the limit of {:?} is {limit} (max.message.bytes)",
+                topic.name
+            );
+            return Err(Refusal::new(Reason::TooLarge, message));
+        }
+        let is_slow = batch.compression() != Compression::None && bytes > INLINE_INFLATE_BYTES;
+        let check = move || batch.validate().map(|max_timestamp| (batch, max_timestamp));
+        let checked = if is_slow { blocking(self.host.env(), check).await } else { check() };
+        let (batch, max_timestamp) = checked.map_err(bad_batch)?;
+        if batch.is_transactional() || batch.is_control() {
+            return Err(invalid("transactional and control batches are not supported"));
+        }
+        if batch.stamp().is_some_and(|stamp| stamp.epoch < 0 || stamp.sequence < 0) {
+            return Err(invalid("a producer's epoch and sequence must not be negative"));
+        }
+        Ok((batch, max_timestamp))
+    }
+}
+
+impl From<Write> for request::Kind {
+    fn from(write: Write) -> Self {
+        match write {
+            Write::Batch { batch, max_timestamp, mark } => {
+                Self::Batch(wire::Batch { bytes: batch.into_bytes(), max_timestamp, mark })
+            }
+            Write::Seal { producer, epoch, mark } => {
+                Self::Seal(wire::Seal { producer, epoch: epoch.into(), mark })
+            }
+        }
+    }
+}
+
+fn build(records: v1::Records, now_ms: i64) -> Result<Batch, Refusal> {
+    let stamp = match records.producer {
+        Some(v1::Producer { id, epoch: e, sequence }) => {
+            Some(Stamp { id: producer_id(id)?, epoch: epoch(e)?, sequence })
+        }
+        None => None,
+    };
+    let mut builder = BatchBuilder::new();
+    for record in records.records {
+        let header = |v1::Header { key, value }| batch::Header { key, value };
+        builder.push(&batch::Record {
+            timestamp: record.timestamp.unwrap_or(now_ms),
+            key: record.key,
+            value: record.value,
+            headers: record.headers.into_iter().map(header).collect(),
+        });
+    }
+    builder.finish(Compression::None, stamp).map_err(bad_batch)
+}
+
+fn producer_id(id: i64) -> Result<i64, Refusal> {
+    (id >= 0).then_some(id).ok_or_else(|| invalid("a producer's id must not be negative"))
+}
+
+pub(super) fn epoch(epoch: i32) -> Result<i16, Refusal> {
+    let epoch = i16::try_from(epoch).ok().filter(|&epoch| epoch >= 0);
+    epoch.ok_or_else(|| invalid("a producer's epoch must be from 0 to 32767"))
+}
+
+fn bad_batch(error: BatchError) -> Refusal {
+    let is_too_large = matches!(error, BatchError::TooLarge { .. });
+    let reason = if is_too_large { Reason::TooLarge } else { Reason::CorruptBatch };
+    Refusal::new(reason, error.to_string())
+}

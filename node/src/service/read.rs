@@ -1,0 +1,330 @@
+//! Reading records and offsets.
+//!
+//! Committed records cannot change, so any replica serves them, frozen or not. Only a
+//! question about the present (where is the end? is this offset beyond it?) needs a quorum.
+//! A read is pulled by its reader, so a slow one holds a page and no more.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use asof_log::LogIndex;
+use asof_proto::{
+    NodeId, Offset,
+    batch::{self, Batch, BatchError},
+    v1::{
+        self, OffsetsRequest, OffsetsResponse, PartitionOffsets, ReadRequest, ReadResponse, Reason,
+        Refusal,
+        read_request::{From, Until},
+    },
+};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use prost::Message;
+use tokio::time::timeout;
+
+use super::{Deadline, busy, route::Target};
+use crate::{
+    Node,
+    partition::{Partition, unreadable},
+    wire::{self, reply, request},
+};
+
+/// How long a reader with nothing to read goes without a response.
+const IDLE_INTERVAL: Duration = Duration::from_millis(500);
+/// A response stops growing at this size, well below the 4 MiB that gRPC clients accept.
+const RESPONSE_BYTES: usize = 1 << 20;
+const CONCURRENT_CHECKS: usize = 1024;
+
+type RecordIter = Box<dyn Iterator<Item = Result<(Offset, batch::Record), BatchError>> + Send>;
+
+struct Reader {
+    node: Arc<Node>,
+    target: Target,
+    next: Offset,
+    until: Option<Offset>,
+    as_of: Offset,
+    is_raw: bool,
+    cursor: Option<LogIndex>,
+    batches: VecDeque<Batch>,
+    /// The rest of a batch that did not fit the last response.
+    records: Option<RecordIter>,
+}
+
+impl Node {
+    /// Where each partition starts and ends.
+    pub async fn offsets(&self, request: OffsetsRequest) -> Result<OffsetsResponse, Refusal> {
+        let deadline = Deadline::after_ms(request.timeout_ms);
+        let topic = self.find_topic(&request.topic, 0, deadline).await?;
+        let mut wanted = request.partitions;
+        wanted.sort_unstable();
+        wanted.dedup();
+        if wanted.is_empty() {
+            wanted.extend(0..topic.partitions);
+        }
+        let targets: Result<Vec<_>, _> =
+            wanted.into_iter().map(|p| Target::new(&topic, p)).collect();
+        let check = |target: Target| async move {
+            let (leader, end) = match self.checked_position(&target, deadline).await {
+                Ok((leader, position)) => (Some(leader.0), position.end),
+                Err(_) => (None, self.known_end(&target, deadline).await.0),
+            };
+            PartitionOffsets { partition: target.group.partition, start: 0, end, leader }
+        };
+        let partitions = stream::iter(targets?).map(check).buffered(CONCURRENT_CHECKS);
+        Ok(OffsetsResponse { partitions: partitions.collect().await })
+    }
+
+    /// Streams a partition's committed records.
+    pub async fn read(
+        self: &Arc<Self>,
+        request: ReadRequest,
+    ) -> Result<BoxStream<'static, Result<ReadResponse, Refusal>>, Refusal> {
+        let deadline = Deadline::after_ms(request.timeout_ms);
+        let topic = self.find_topic(&request.topic, request.topic_id, deadline).await?;
+        let target = Target::new(&topic, request.partition)?;
+        let mut ends = Ends { node: self, target: &target, deadline, checked: None };
+        let known = self.known_end(&target, deadline).await;
+        let next = match request.from {
+            None | Some(From::FromLatest(false)) => Offset(0),
+            Some(From::FromOffset(offset)) if Offset(offset) <= known => Offset(offset),
+            Some(From::FromOffset(offset)) => ends.within_log(Offset(offset)).await?,
+            Some(From::FromLatest(true)) => ends.checked().await?,
+            Some(From::FromTimestamp(timestamp)) => ends.first_at(timestamp).await?,
+        };
+        let until = match request.until {
+            None | Some(Until::UntilEnd(false)) => None,
+            Some(Until::UntilOffset(offset)) => Some(Offset(offset)),
+            Some(Until::UntilEnd(true)) => Some(ends.checked().await?),
+        };
+        let reader = Reader {
+            node: self.clone(),
+            as_of: known.max(ends.checked.unwrap_or_default()),
+            target,
+            next,
+            until,
+            is_raw: request.raw,
+            cursor: None,
+            batches: VecDeque::new(),
+            records: None,
+        };
+        let first = reader.respond(ReadResponse::default());
+        let rest = stream::try_unfold(reader, |mut reader| async {
+            Ok(reader.next_response().await?.map(|response| (response, reader)))
+        });
+        Ok(stream::iter([Ok(first)]).chain(rest).boxed())
+    }
+
+    /// How far the partition is known to be committed, here or else on a node that holds it.
+    async fn known_end(&self, target: &Target, deadline: Deadline) -> Offset {
+        if let Some(partition) = self.partition(target.group) {
+            return partition.position().end;
+        }
+        match self.ask_holders(target, request::Kind::Page(u64::MAX), deadline).await {
+            Ok(reply::Kind::Page(page)) => Offset(page.end),
+            _ => Offset(0),
+        }
+    }
+
+    /// Asks this node's replica, or without one the leader, or else any node that has one.
+    async fn ask_holders(
+        &self,
+        target: &Target,
+        kind: request::Kind,
+        deadline: Deadline,
+    ) -> Result<reply::Kind, Refusal> {
+        let mut holders: Vec<NodeId> = self.holders_up(target);
+        let leader = self.host.leader(target.group);
+        holders.sort_by_key(|&node| (node != self.id(), Some(node) != leader));
+        let mut answer = Err(self.frozen(target));
+        for node in holders {
+            answer = self.ask(node, target.group, kind.clone(), deadline).await;
+            if answer.is_ok() {
+                break;
+            }
+        }
+        answer
+    }
+
+    /// Batches from `offset` on, waiting a moment for some, and the committed end. The
+    /// highest offset asks for the end alone.
+    pub(super) async fn local_page(
+        &self,
+        partition: &Partition,
+        offset: Offset,
+        cursor: &mut Option<LogIndex>,
+    ) -> Result<(Vec<Batch>, Offset), Refusal> {
+        let refusal = |error| unreadable(&error, Some(offset));
+        let mut batches = Vec::new();
+        if offset.0 < u64::MAX {
+            let arrived = timeout(IDLE_INTERVAL, partition.wait_for_end(offset.plus(1))).await;
+            if arrived.is_ok() || asof_raft::Bug::ServeUncommitted.is_planted(self.host.env()) {
+                arrived.unwrap_or(Ok(())).map_err(refusal)?;
+                batches = partition.page(offset, cursor).await.map_err(refusal)?;
+            }
+        }
+        Ok((batches, partition.position().end))
+    }
+}
+
+/// Resolves a read's bounds with at most one quorum check.
+struct Ends<'a> {
+    node: &'a Node,
+    target: &'a Target,
+    deadline: Deadline,
+    checked: Option<Offset>,
+}
+
+impl Ends<'_> {
+    async fn checked(&mut self) -> Result<Offset, Refusal> {
+        if let Some(end) = self.checked {
+            return Ok(end);
+        }
+        let (_, position) = self.node.checked_position(self.target, self.deadline).await?;
+        Ok(*self.checked.insert(Offset(position.end)))
+    }
+
+    async fn within_log(&mut self, offset: Offset) -> Result<Offset, Refusal> {
+        let end = self.checked().await?;
+        if offset <= end {
+            return Ok(offset);
+        }
+        let message = format!("offset {offset} is out of range: {} ends at {end}", self.target);
+        Err(Refusal {
+            start: Some(0),
+            end: Some(end.0),
+            ..Refusal::new(Reason::OutOfRange, message)
+        })
+    }
+
+    async fn first_at(&mut self, timestamp: i64) -> Result<Offset, Refusal> {
+        if let Some(offset) = self.find_time(timestamp, Offset(0)).await? {
+            return Ok(offset);
+        }
+        let end = self.checked().await?;
+        Ok(self.find_time(timestamp, end).await?.map_or(end, |offset| offset.min(end)))
+    }
+
+    async fn find_time(&self, timestamp: i64, min_end: Offset) -> Result<Option<Offset>, Refusal> {
+        let question = request::Kind::FindTime(wire::FindTime { timestamp, min_end: min_end.0 });
+        match self.node.ask_holders(self.target, question, self.deadline).await? {
+            reply::Kind::Found(found) => Ok(found.offset.map(Offset)),
+            _ => Err(busy("another node's answer could not be understood")),
+        }
+    }
+}
+
+impl Reader {
+    fn is_done(&self) -> bool {
+        self.until.is_some_and(|until| self.next >= until)
+    }
+
+    fn respond(&self, contents: ReadResponse) -> ReadResponse {
+        ReadResponse {
+            next_offset: self.next.0,
+            as_of: self.as_of.0,
+            until: self.until.map(|until| until.0),
+            frozen: self.node.host.leader(self.target.group).is_none(),
+            topic_id: self.target.group.topic.0,
+            ..contents
+        }
+    }
+
+    async fn next_response(&mut self) -> Result<Option<ReadResponse>, Refusal> {
+        if self.is_done() {
+            return Ok(None);
+        }
+        if self.batches.is_empty() && self.records.is_none() {
+            self.fetch().await.map_err(|refusal| self.explain(refusal))?;
+        }
+        let contents = match self.is_raw {
+            true => ReadResponse { batches: self.take_batches(), ..ReadResponse::default() },
+            false => ReadResponse { records: self.take_records()?, ..ReadResponse::default() },
+        };
+        Ok(Some(self.respond(contents)))
+    }
+
+    async fn fetch(&mut self) -> Result<(), Refusal> {
+        let (batches, end) = match self.node.partition(self.target.group) {
+            Some(partition) => {
+                self.node.local_page(&partition, self.next, &mut self.cursor).await?
+            }
+            None => self.remote_page().await?,
+        };
+        (self.batches, self.as_of) = (batches.into(), self.as_of.max(end));
+        Ok(())
+    }
+
+    async fn remote_page(&mut self) -> Result<(Vec<Batch>, Offset), Refusal> {
+        let question = request::Kind::Page(self.next.0);
+        match self.node.ask_holders(&self.target, question, Deadline::after_ms(0)).await {
+            Ok(reply::Kind::Page(page)) => {
+                let intact = |bytes| {
+                    Batch::parse(bytes).and_then(|batch| batch.verify_checksum().map(|()| batch))
+                };
+                let batches: Result<_, _> = page.batches.into_iter().map(intact).collect();
+                Ok((batches.map_err(|error| busy(error.to_string()))?, Offset(page.end)))
+            }
+            Err(refusal) if refusal.reason() != Reason::Frozen => Err(refusal),
+            // No node that holds the partition is up, and a reader waits for one.
+            _ => {
+                tokio::time::sleep(IDLE_INTERVAL).await;
+                Ok((Vec::new(), self.as_of))
+            }
+        }
+    }
+
+    fn explain(&self, refusal: Refusal) -> Refusal {
+        let target = &self.target;
+        if self.node.catalog.is_deleted(target.group.topic).unwrap_or(false) {
+            let message = format!("the topic {:?} was deleted", target.topic);
+            return Refusal::new(Reason::UnknownTopic, message);
+        }
+        Refusal { message: format!("{target}: {}", refusal.message), ..refusal }
+    }
+
+    fn take_batches(&mut self) -> Vec<bytes::Bytes> {
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while !self.is_done()
+            && bytes < RESPONSE_BYTES
+            && let Some(batch) = self.batches.pop_front()
+        {
+            self.next =
+                self.until.map_or(batch.end_offset(), |until| until.min(batch.end_offset()));
+            bytes += batch.bytes().len();
+            taken.push(batch.into_bytes());
+        }
+        taken
+    }
+
+    fn take_records(&mut self) -> Result<Vec<v1::Record>, Refusal> {
+        let corrupt = |error: BatchError| Refusal::new(Reason::Damaged, error.to_string());
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while !self.is_done() && bytes < RESPONSE_BYTES {
+            let Some(record) = self.records.as_mut().and_then(Iterator::next) else {
+                self.records = None;
+                let Some(batch) = self.batches.pop_front() else { break };
+                self.records = Some(Box::new(batch.records().map_err(corrupt)?));
+                continue;
+            };
+            let (offset, record) = record.map_err(corrupt)?;
+            if offset >= self.next {
+                let record = plain(offset, record);
+                (self.next, bytes) = (offset.plus(1), bytes + record.encoded_len());
+                taken.push(record);
+            }
+        }
+        Ok(taken)
+    }
+}
+
+fn plain(offset: Offset, record: batch::Record) -> v1::Record {
+    let header = |batch::Header { key, value }| v1::Header { key, value };
+    v1::Record {
+        key: record.key,
+        value: record.value,
+        headers: record.headers.into_iter().map(header).collect(),
+        timestamp: Some(record.timestamp),
+        offset: offset.0,
+    }
+}

@@ -1,0 +1,216 @@
+//! Work that one node does for another, so that any node can take any request.
+
+use std::sync::Arc;
+
+use asof_log::LogIndex;
+use asof_proto::{
+    GroupId, NodeId, Offset, TopicId,
+    batch::Batch,
+    v1::{Reason, Refusal},
+};
+use asof_raft::{Application, Command, Lane, NoQuorum};
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use prost::Message;
+
+use super::{CallError, Deadline, busy, route::Target};
+use crate::{
+    Node,
+    catalog::topic::invalid,
+    partition::{Partition, Write, no_quorum, unreadable},
+    wire::{self, reply, request::Kind},
+};
+
+type Outcome = Result<reply::Kind, CallError>;
+
+impl Application for Node {
+    fn answer(self: Arc<Self>, request: Bytes) -> BoxFuture<'static, Bytes> {
+        async move {
+            let outcome = match wire::Request::decode(request) {
+                Ok(wire::Request { topic, partition, timeout_ms, kind: Some(kind) }) => {
+                    let group = GroupId { topic: TopicId(topic), partition };
+                    self.perform(group, kind, Deadline::after_ms(timeout_ms)).await
+                }
+                _ => Err(invalid("a node sent a request that this one does not know").into()),
+            };
+            let kind = outcome.unwrap_or_else(|error| match error {
+                CallError::Refused(refusal) => reply::Kind::Refused(refusal),
+                CallError::Unknown(message) => reply::Kind::Unknown(message),
+            });
+            wire::Reply { kind: Some(kind) }.encode_to_vec().into()
+        }
+        .boxed()
+    }
+}
+
+fn decode_reply(reply: Bytes) -> Outcome {
+    match wire::Reply::decode(reply).ok().and_then(|reply| reply.kind) {
+        Some(reply::Kind::Refused(refusal)) => Err(refusal.into()),
+        Some(reply::Kind::Unknown(message)) => Err(CallError::Unknown(message)),
+        Some(kind) => Ok(kind),
+        None => Err(unexpected()),
+    }
+}
+
+pub(super) fn unexpected() -> CallError {
+    CallError::Unknown("another node's answer could not be understood".to_owned())
+}
+
+impl Node {
+    /// Queues a request for another node, and returns its outcome to come.
+    async fn send(
+        &self,
+        node: NodeId,
+        group: GroupId,
+        kind: Kind,
+        deadline: Deadline,
+    ) -> Result<impl Future<Output = Outcome> + use<>, Refusal> {
+        let is_small = matches!(kind, Kind::Barrier(_) | Kind::CatchUp(_) | Kind::Metadata(_));
+        let lane = if is_small { Lane::Control } else { Lane::Bulk };
+        let request = wire::Request {
+            topic: group.topic.0,
+            partition: group.partition,
+            timeout_ms: deadline.remaining_ms(),
+            kind: Some(kind),
+        };
+        let sent =
+            deadline.within(self.host.send(node, lane, request.encode_to_vec().into())).await;
+        let reply = sent.and_then(Result::ok).ok_or_else(|| unreached(node))?;
+        Ok(async move {
+            let lost = |_| CallError::Unknown(format!("contact with node {node} was lost"));
+            decode_reply(deadline.or_unknown(reply).await?.map_err(lost)?)
+        })
+    }
+
+    /// Asks any node, this one included, something that changes nothing.
+    pub(super) async fn ask(
+        &self,
+        node: NodeId,
+        group: GroupId,
+        kind: Kind,
+        deadline: Deadline,
+    ) -> Result<reply::Kind, Refusal> {
+        let answer = async {
+            match node == self.id() {
+                true => Box::pin(self.perform(group, kind, deadline)).await,
+                false => self.send(node, group, kind, deadline).await?.await,
+            }
+        };
+        match deadline.within(answer).await {
+            Some(Ok(answer)) => Ok(answer),
+            Some(Err(CallError::Refused(refusal))) => Err(refusal),
+            Some(Err(CallError::Unknown(_))) | None => Err(unreached(node)),
+        }
+    }
+
+    /// Passes a write to the leader on another node, once `turn` resolves.
+    ///
+    /// The leader's own check is not enough here. Were it paused, the write would wait in its
+    /// socket, and pass that check long after the sender had gone. So a quorum is checked
+    /// before the write leaves this node.
+    pub(super) async fn forward<T>(
+        &self,
+        target: &Target,
+        kind: Kind,
+        deadline: Deadline,
+        turn: impl Future<Output = T>,
+    ) -> Outcome {
+        let (leader, _) = self.checked_position(target, deadline).await?;
+        let turn = deadline.within(turn).await.ok_or_else(|| self.frozen(target))?;
+        if leader == self.id() {
+            // Leadership has come here meanwhile. The first poll queues the write.
+            let mut outcome = Box::pin(self.perform(target.group, kind, deadline));
+            let early = futures_util::future::poll_immediate(&mut outcome).await;
+            drop(turn);
+            return match early {
+                Some(outcome) => outcome,
+                None => outcome.await,
+            };
+        }
+        let outcome = self.send(leader, target.group, kind, deadline).await?;
+        drop(turn);
+        outcome.await
+    }
+
+    async fn perform(&self, group: GroupId, kind: Kind, deadline: Deadline) -> Outcome {
+        match kind {
+            Kind::Barrier(_) => Ok(reply::Kind::Position(self.barrier(group, deadline).await?)),
+            Kind::Batch(wire::Batch { bytes, max_timestamp, mark }) => {
+                let memory = self.memory.try_reserve(bytes.len())?;
+                let batch = Batch::parse(bytes)
+                    .and_then(|batch| batch.verify_checksum().map(|()| batch))
+                    .map_err(|_| busy("the batch was damaged between nodes"))?;
+                let write = Write::Batch { batch, max_timestamp, mark };
+                self.held(group)?.write(write, deadline, memory).await
+            }
+            Kind::Seal(wire::Seal { producer, epoch, mark }) => {
+                let write = Write::Seal { producer, epoch: super::append::epoch(epoch)?, mark };
+                self.held(group)?.write(write, deadline, self.memory.try_reserve(0)?).await
+            }
+            Kind::Metadata(command) => self.propose_metadata(&command, deadline).await,
+            Kind::CatchUp(index) => {
+                self.catch_up(LogIndex(index), deadline).await?;
+                Ok(reply::Kind::Done(wire::Empty {}))
+            }
+            Kind::Page(offset) => {
+                let (batches, end) =
+                    self.local_page(&*self.held(group)?, Offset(offset), &mut None).await?;
+                let batches = batches.into_iter().map(Batch::into_bytes).collect();
+                Ok(reply::Kind::Page(wire::Page { batches, end: end.0 }))
+            }
+            Kind::FindTime(wire::FindTime { timestamp, min_end }) => {
+                let partition = self.held(group)?;
+                let found = async {
+                    partition.wait_for_end(Offset(min_end)).await?;
+                    partition.find_time(timestamp).await
+                };
+                let found =
+                    deadline.within(found).await.ok_or_else(|| busy("the replica is behind"))?;
+                let offset =
+                    found.map_err(|error| unreadable(&error, None))?.map(|offset| offset.0);
+                Ok(reply::Kind::Found(wire::Found { offset }))
+            }
+            Kind::Report(_) => Ok(reply::Kind::Report(self.report())),
+            Kind::Verify(id) => Ok(reply::Kind::Verification(self.verification(id).await)),
+        }
+    }
+
+    fn held(&self, group: GroupId) -> Result<Arc<Partition>, Refusal> {
+        self.partition(group).ok_or_else(|| busy(format!("node {} has no such replica", self.id())))
+    }
+
+    async fn barrier(&self, group: GroupId, deadline: Deadline) -> Result<wire::Position, Refusal> {
+        let partition = self.partition(group);
+        let replica = match group {
+            GroupId::METADATA => self.metadata.get(),
+            _ => partition.as_ref().map(|partition| &partition.replica),
+        };
+        let checked = async { deadline.within(replica?.barrier()).await?.ok() };
+        let index = checked.await.ok_or_else(|| no_quorum(NoQuorum::Unconfirmed))?;
+        let end = partition.map_or(0, |partition| partition.position().end.0);
+        Ok(wire::Position { index: index.0, end })
+    }
+
+    async fn propose_metadata(
+        &self,
+        command: &wire::MetadataCommand,
+        deadline: Deadline,
+    ) -> Outcome {
+        let confirmed = async {
+            let replica = self.metadata.get()?;
+            let term = replica.leading()?;
+            deadline.within(replica.confirm(term, false)).await?.ok()?;
+            (tokio::time::Instant::now() < deadline.refuse_at).then_some((replica, term))
+        };
+        let (replica, term) = confirmed.await.ok_or_else(|| no_quorum(NoQuorum::Unconfirmed))?;
+        let command = Command::new(command.encode_to_vec().into(), None);
+        let proposal =
+            deadline.or_unknown(replica.propose(term, command)).await?.map_err(no_quorum)?;
+        let committed = deadline.or_unknown(proposal.committed()).await?;
+        decode_reply(committed.ok_or_else(CallError::lost_quorum)?.1)
+    }
+}
+
+fn unreached(node: NodeId) -> Refusal {
+    Refusal::new(Reason::Frozen, format!("node {node} did not answer"))
+}

@@ -1,0 +1,178 @@
+//! Creating, changing, deleting and describing topics.
+
+use std::future::ready;
+
+use asof_proto::{
+    GroupId, NodeId,
+    v1::{self, Refusal},
+};
+use futures_util::{StreamExt, future::join_all, stream};
+
+use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
+use crate::{
+    Node,
+    catalog::topic::{check_name, check_settings, check_size},
+    wire::{self, TopicRecord, metadata_command::Kind, reply, request},
+};
+
+const CONCURRENT_CHECKS: usize = 64;
+/// How long a description waits for the latest metadata, before making do with this node's.
+const FRESHNESS_TIMEOUT_MS: u32 = 400;
+
+impl Node {
+    /// Creates a topic, and returns once every partition takes writes.
+    pub async fn create_topic(
+        &self,
+        request: v1::CreateTopicRequest,
+    ) -> Result<v1::Topic, CallError> {
+        let deadline = Deadline::after_ms(request.timeout_ms);
+        let node_count = self.host.peers().len() + 1;
+        let partitions = request.partitions.unwrap_or(1);
+        let replicas = request.replicas.unwrap_or(if node_count < 3 { 1 } else { 3 });
+        check_name(&request.name)?;
+        check_size(partitions, replicas, node_count)?;
+        check_settings(&request.settings)?;
+        self.sync_metadata(deadline).await?;
+        let topic = TopicRecord {
+            name: request.name,
+            partitions,
+            replicas,
+            settings: request.settings,
+            nodes: self.nodes_for(replicas),
+            request_id: request.request_id,
+            ..TopicRecord::default()
+        };
+        let topic =
+            self.change_metadata(Kind::Create(topic), deadline).await?.ok_or_else(unexpected)?;
+
+        let targets = (0..topic.partitions).filter_map(|p| Target::new(&topic, p).ok());
+        let waits = stream::iter(targets).map(|target| self.wait_until_led(target, deadline));
+        let unled = waits.buffer_unordered(CONCURRENT_CHECKS).filter(|&led| ready(!led));
+        match unled.boxed().count().await {
+            0 => Ok(topic.describe()),
+            count => Err(CallError::Unknown(format!(
+                "the topic {:?} was created, but {count} of its partitions have no leader yet",
+                topic.name
+            ))),
+        }
+    }
+
+    async fn wait_until_led(&self, target: Target, deadline: Deadline) -> bool {
+        let led = async {
+            let mut routes = self.host.watch_routes();
+            while self.checked_position(&target, deadline).await.is_err() {
+                drop(routes.changed().await);
+            }
+        };
+        deadline.within(led).await.is_some()
+    }
+
+    /// The incarnations to place a new topic on: those that are up, if they are enough.
+    fn nodes_for(&self, replicas: u32) -> Vec<wire::Member> {
+        let live = self.host.peers().into_iter().filter_map(|peer| peer.live);
+        let mut nodes: Vec<_> = live.chain([self.host.me()]).collect();
+        if nodes.len() < replicas as usize {
+            let members = self.metadata.get().map(|metadata| metadata.members().all());
+            nodes.extend(members.into_iter().flatten());
+        }
+        // Stable, so a live incarnation is kept rather than a recorded one.
+        nodes.sort_by_key(|replica| replica.node);
+        nodes.dedup_by_key(|replica| replica.node);
+        let member = |id: asof_raft::ReplicaId| wire::Member {
+            node: id.node.0,
+            incarnation: id.incarnation,
+        };
+        nodes.into_iter().map(member).collect()
+    }
+
+    /// Changes some of a topic's settings.
+    pub async fn alter_topic(
+        &self,
+        request: v1::AlterTopicRequest,
+    ) -> Result<v1::Topic, CallError> {
+        let v1::AlterTopicRequest { name, settings, timeout_ms } = request;
+        check_name(&name)?;
+        check_settings(&settings)?;
+        let change = Kind::Alter(wire::AlterTopic { name, settings });
+        let topic = self.change_metadata(change, Deadline::after_ms(timeout_ms)).await?;
+        Ok(topic.ok_or_else(unexpected)?.describe())
+    }
+
+    /// Deletes a topic and its records.
+    pub async fn delete_topic(&self, request: v1::DeleteTopicRequest) -> Result<(), CallError> {
+        check_name(&request.name)?;
+        let change = Kind::Delete(wire::DeleteTopic { name: request.name, id: request.topic_id });
+        self.change_metadata(change, Deadline::after_ms(request.timeout_ms)).await.map(drop)
+    }
+
+    /// Commits a change, then waits for it to take effect on every node that is up, so that
+    /// the caller's next request finds it wherever it goes.
+    async fn change_metadata(
+        &self,
+        kind: Kind,
+        deadline: Deadline,
+    ) -> Result<Option<TopicRecord>, CallError> {
+        let target = self.metadata_target(deadline).await?;
+        let command = request::Kind::Metadata(wire::MetadataCommand { kind: Some(kind) });
+        let reply::Kind::Changed(changed) =
+            self.forward(&target, command, deadline, ready(())).await?
+        else {
+            return Err(unexpected());
+        };
+        let catch_up = request::Kind::CatchUp(changed.index);
+        let tell = |node| self.ask(node, GroupId::METADATA, catch_up.clone(), deadline);
+        join_all(self.node_ids().into_iter().map(tell)).await;
+        Ok(changed.topic)
+    }
+
+    /// Every topic, as of a quorum check.
+    pub async fn list_topics(
+        &self,
+        request: v1::ListTopicsRequest,
+    ) -> Result<v1::ListTopicsResponse, Refusal> {
+        self.sync_metadata(Deadline::after_ms(request.timeout_ms)).await?;
+        let topics = self.catalog.topics().map_err(view_failed)?;
+        Ok(v1::ListTopicsResponse { topics: topics.iter().map(TopicRecord::describe).collect() })
+    }
+
+    /// A topic's replicas and leaders, as this node knows them.
+    pub async fn describe_topic(
+        &self,
+        request: v1::DescribeTopicRequest,
+    ) -> Result<v1::DescribeTopicResponse, Refusal> {
+        if self.host.leader(GroupId::METADATA).is_some() {
+            drop(self.sync_metadata(Deadline::after_ms(FRESHNESS_TIMEOUT_MS)).await);
+        }
+        let topic =
+            self.find_topic(&request.name, 0, Deadline::after_ms(request.timeout_ms)).await?;
+        let route = |partition| v1::Route {
+            partition,
+            leader: self.host.leader(topic.group(partition)).map(|node| node.0),
+            replicas: topic.holders(partition).into_iter().map(|node| node.0).collect(),
+            mark: self.partition(topic.group(partition)).map_or(0, |held| held.position().mark),
+        };
+        Ok(v1::DescribeTopicResponse {
+            routes: (0..topic.partitions).map(route).collect(),
+            topic: Some(topic.describe()),
+            nodes: self.nodes(),
+            node: self.id().0,
+        })
+    }
+
+    /// Every node, in order of id.
+    pub(super) fn nodes(&self) -> Vec<v1::Node> {
+        let address = self.host.client_address().to_owned();
+        let mut nodes = vec![v1::Node { id: self.id().0, address, up: true }];
+        nodes.extend(self.host.peers().into_iter().map(|peer| v1::Node {
+            id: peer.node.0,
+            up: peer.live.is_some(),
+            address: peer.address,
+        }));
+        nodes.sort_by_key(|node| node.id);
+        nodes
+    }
+
+    pub(super) fn node_ids(&self) -> Vec<NodeId> {
+        self.nodes().into_iter().map(|node| NodeId(node.id)).collect()
+    }
+}

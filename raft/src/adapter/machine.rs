@@ -1,0 +1,207 @@
+//! Applies committed entries to a [`Machine`], and saves its state now and then so that a
+//! restart replays only the log's tail.
+
+use std::{io, sync::Arc};
+
+use asof_log::{LogId, LogIndex};
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use openraft::{
+    EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StoredMembership,
+    storage::{EntryResponder, RaftStateMachine},
+    type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf},
+};
+use parking_lot::Mutex;
+use prost::Message;
+
+use crate::{
+    Command, Members,
+    env::{blocking, durably},
+    replica::Local,
+    types::{self, RaftEntry, Types},
+    wire,
+};
+
+/// A checkpoint is due after this much log, or eight times its own size if that is more.
+const CHECKPOINT_BYTES: usize = 16 << 20;
+/// What replaying an entry costs besides its bytes, as a number of bytes.
+const ENTRY_COST_BYTES: usize = 4 << 10;
+
+/// A group's state: a function of its committed commands and nothing else.
+pub trait Machine: Send + Sync + 'static {
+    /// Applies the next command and returns the proposer's answer. An error stops the node.
+    fn apply(&self, index: LogIndex, command: &Command) -> io::Result<Bytes>;
+
+    /// The whole state.
+    fn save(&self) -> io::Result<Bytes>;
+
+    /// Replaces the state with one that was saved. On an error, nothing has changed.
+    fn restore(&self, state: Bytes) -> io::Result<()>;
+}
+
+#[derive(Default)]
+struct Progress {
+    applied: Option<LogId>,
+    membership: StoredMembershipOf<Types>,
+    unsaved_bytes: usize,
+    state_bytes: usize,
+    snapshot: Option<(SnapshotMetaOf<Types>, Bytes)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Applier {
+    local: Arc<Local>,
+    machine: Arc<dyn Machine>,
+    /// Held while the machine changes, so that a saved state matches its log id.
+    progress: Arc<Mutex<Progress>>,
+}
+
+impl Applier {
+    pub(crate) fn new(local: Arc<Local>, machine: Arc<dyn Machine>) -> Self {
+        Self { local, machine, progress: Arc::default() }
+    }
+
+    /// Starts from the newest checkpoint. Without a usable one, the log is replayed whole.
+    pub(crate) async fn load_checkpoint(&self) {
+        let log = self.local.log.clone();
+        let load = blocking(&*self.local.shared.env, move || log.load_checkpoint());
+        let Some((at, bytes)) = load.await else { return };
+        let restored = wire::Checkpoint::decode(bytes).map_err(io::Error::from).and_then(|saved| {
+            let members = Members::from(saved.membership.unwrap_or_default());
+            let membership =
+                StoredMembership::new(saved.membership_id.map(Into::into), members.into());
+            self.restore(Some(at), membership, saved.machine)
+        });
+        if let Err(error) = restored {
+            tracing::warn!(group = %self.local.log.id(), "ignoring a checkpoint: {error}");
+        }
+    }
+
+    /// Saves the state if it has changed. A failure only makes the next start slower.
+    pub(crate) async fn save_checkpoint(&self) {
+        if let Err(error) = self.try_save_checkpoint().await {
+            tracing::warn!(group = %self.local.log.id(), "cannot save a checkpoint: {error}");
+        }
+    }
+
+    async fn try_save_checkpoint(&self) -> io::Result<()> {
+        let (at, checkpoint) = {
+            let mut progress = self.progress.lock();
+            let (Some(at), 1..) = (progress.applied, progress.unsaved_bytes) else { return Ok(()) };
+            let machine = self.machine.save()?;
+            (progress.unsaved_bytes, progress.state_bytes) = (0, machine.len());
+            let members = Members::from(progress.membership.membership());
+            let membership_id = progress.membership.log_id().map(Into::into);
+            (at, wire::Checkpoint { membership_id, membership: Some((&members).into()), machine })
+        };
+        let log = self.local.log.clone();
+        if log.durable() < Some(at.index) {
+            durably(|done| self.local.shared.store.flush(done)).await?;
+        }
+        let save = move || log.save_checkpoint(at, checkpoint.encode_to_vec().into());
+        blocking(&*self.local.shared.env, save).await.map(drop)
+    }
+
+    pub(crate) fn is_checkpoint_due(&self) -> bool {
+        let progress = self.progress.lock();
+        progress.unsaved_bytes >= CHECKPOINT_BYTES.max(progress.state_bytes * 8)
+    }
+
+    pub(crate) fn apply_entry(&self, entry: RaftEntry) -> io::Result<Bytes> {
+        let id = types::log_id(entry.log_id);
+        let mut progress = self.progress.lock();
+        let is_new_term = progress.applied.is_none_or(|applied| applied.term != id.term);
+        let mut answer = Bytes::new();
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(membership) => {
+                progress.membership = StoredMembership::new(Some(entry.log_id), membership);
+            }
+            EntryPayload::Normal(command) => {
+                answer = self.machine.apply(id.index, &command)?;
+                progress.unsaved_bytes += command.body().len();
+            }
+        }
+        progress.unsaved_bytes += ENTRY_COST_BYTES;
+        progress.applied = Some(id);
+        drop(progress);
+        self.local.applied.send_replace(Some(id));
+        if is_new_term || self.is_checkpoint_due() {
+            self.local.wake();
+        }
+        Ok(answer)
+    }
+
+    fn restore(
+        &self,
+        at: Option<LogId>,
+        membership: StoredMembershipOf<Types>,
+        state: Bytes,
+    ) -> io::Result<()> {
+        let mut progress = self.progress.lock();
+        self.machine.restore(state)?;
+        (progress.applied, progress.membership) = (at, membership);
+        self.local.applied.send_replace(at);
+        Ok(())
+    }
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = Bytes;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<types::RaftLogId>, StoredMembershipOf<Types>)> {
+        let progress = self.progress.lock();
+        Ok((progress.applied.map(types::raft_id), progress.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let answer = self.apply_entry(entry)?;
+            if let Some(responder) = responder {
+                responder.send(answer);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMetaOf<Types>,
+        state: Bytes,
+    ) -> io::Result<()> {
+        let at = meta.last_log_id.map(types::log_id);
+        self.restore(at, meta.last_membership.clone(), state.clone())?;
+        self.progress.lock().snapshot = Some((meta.clone(), state));
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
+        let current = self.progress.lock().snapshot.clone();
+        Ok(current.map(|(meta, snapshot)| Snapshot { meta, snapshot }))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Applier {
+    type SnapshotData = Bytes;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
+        let mut progress = self.progress.lock();
+        let meta = SnapshotMeta {
+            last_log_id: progress.applied.map(types::raft_id),
+            last_membership: progress.membership.clone(),
+        };
+        let snapshot = self.machine.save()?;
+        progress.snapshot = Some((meta.clone(), snapshot.clone()));
+        Ok(Snapshot { meta, snapshot })
+    }
+}

@@ -1,0 +1,171 @@
+//! openraft's requests, sent over the sessions that all groups share.
+
+use std::{iter, sync::Arc, time::Duration};
+
+use asof_proto::GroupId;
+use bytes::Bytes;
+use futures_util::{
+    FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
+};
+use openraft::{
+    RaftNetworkFactory,
+    errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
+    network::{
+        Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
+    },
+    raft::{
+        AppendEntriesRequest, SnapshotResponse, StreamAppendError, StreamAppendResult,
+        TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+    },
+    type_config::alias::SnapshotOf,
+};
+use prost::Message;
+
+use crate::{
+    LinkDown, ReplicaId, guards,
+    host::Shared,
+    peer::{Session, session::WINDOW_BYTES},
+    types::{self, RaftVote, Types},
+    wire::{self, Body},
+};
+
+/// Requests that one group may have on their way to one follower.
+const PIPELINE_REQUESTS: usize = 16;
+const BACKOFF_MIN: Duration = Duration::from_millis(5);
+const BACKOFF_MAX: Duration = Duration::from_secs(1);
+
+type Rpc<T> = Result<T, RPCError<Types>>;
+
+#[derive(Clone)]
+pub(crate) struct Network {
+    pub shared: Arc<Shared>,
+    pub group: GroupId,
+}
+
+pub(crate) struct Follower {
+    network: Network,
+    target: ReplicaId,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Follower;
+
+    async fn new_client(&mut self, target: ReplicaId, _: &()) -> Follower {
+        Follower { network: self.clone(), target }
+    }
+}
+
+fn unreachable(why: impl ToString) -> RPCError<Types> {
+    Unreachable::from_string(why).into()
+}
+
+impl Follower {
+    fn session(&self) -> Result<Arc<Session>, LinkDown> {
+        self.network.shared.peers.member(self.target).ok_or(LinkDown)
+    }
+
+    /// Sends a request once the peer has room for it, and returns its reply to come.
+    async fn send(
+        &self,
+        request: AppendEntriesRequest<Types>,
+    ) -> Rpc<impl Future<Output = Rpc<StreamAppendResult<Types>>> + use<>> {
+        let session = self.session().map_err(unreachable)?;
+        // The request keeps its entries, and their reservation, until there is room.
+        let entries = request.entries.iter().cloned();
+        let append = wire::Append {
+            vote: Some(request.vote.into()),
+            previous: request.prev_log_id.map(Into::into),
+            committed: guards::commit_within_term(&request.vote, request.leader_commit)
+                .map(Into::into),
+            entries: entries.map(|entry| types::log_entry(entry).into()).collect(),
+        };
+        let bytes = u32::try_from(append.encoded_len()).unwrap_or(u32::MAX).min(WINDOW_BYTES);
+        let room = session.window.clone().acquire_many_owned(bytes).await.map_err(unreachable)?;
+        let sent = session.bulk.send(Some(self.network.group), Body::Append(append)).await;
+        let reply = sent.map_err(unreachable)?;
+        Ok(async move {
+            let _room = room;
+            let Body::Appended(appended) = reply.await.map_err(unreachable)? else {
+                return Err(unreachable("the replica is not taking entries"));
+            };
+            Ok(match appended {
+                wire::Appended { higher_vote: Some(vote), .. } => {
+                    Err(StreamAppendError::HigherVote(vote.into()))
+                }
+                wire::Appended { conflict: Some(id), .. } => {
+                    Err(StreamAppendError::Conflict(id.into()))
+                }
+                wire::Appended { matching, .. } => Ok(matching.map(Into::into)),
+            })
+        })
+    }
+}
+
+impl NetStreamAppend<Types> for Follower {
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<StreamAppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let this = &*self;
+        // The wait is part of the stream, where openraft can cancel it.
+        let replies = this.network.shared.peers.wait_for(this.target).map(move |()| {
+            requests.then(move |request| this.send(request)).try_buffered(PIPELINE_REQUESTS)
+        });
+        std::future::ready(Ok(replies.flatten_stream().boxed())).boxed()
+    }
+}
+
+impl NetVote<Types> for Follower {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Rpc<VoteResponse<Types>> {
+        let ballot = wire::Ballot {
+            vote: Some(request.vote.into()),
+            last: request.last_log_id.map(Into::into),
+        };
+        let session = self.session().map_err(unreachable)?;
+        match session.control.call(Some(self.network.group), Body::Ballot(ballot)).await {
+            Ok(Body::Voted(wire::Voted { vote: Some(vote), last, granted })) => {
+                Ok(VoteResponse::new(RaftVote::from(vote), last.map(Into::into), granted))
+            }
+            _ => Err(unreachable("the replica did not vote")),
+        }
+    }
+}
+
+impl NetBackoff<Types> for Follower {
+    fn backoff(&self) -> Option<Backoff> {
+        let delays = iter::successors(Some(BACKOFF_MIN), |&last| Some(BACKOFF_MAX.min(last * 2)));
+        Some(Backoff::new(delays))
+    }
+}
+
+impl NetSnapshot<Types> for Follower {
+    type SnapshotData = Bytes;
+
+    async fn full_snapshot(
+        &mut self,
+        _: RaftVote,
+        _: SnapshotOf<Types, Bytes>,
+        _: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        Err(Unreachable::from_string("logs are kept whole, so followers are sent entries").into())
+    }
+}
+
+impl NetTransferLeader<Types> for Follower {
+    async fn transfer_leader(
+        &mut self,
+        _: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Rpc<TransferLeaderResponse<Types>> {
+        Err(unreachable("leadership moves by election"))
+    }
+}

@@ -1,0 +1,207 @@
+//! Who a node is, and how a cluster forms. No I/O.
+//!
+//! A cluster forms once: when the node with the lowest id has met all the others and none
+//! has belonged to a cluster. The founding record names their incarnations, which were
+//! durable before they were told. Any other incarnation is a newcomer, even under an old id.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use asof_proto::NodeId;
+use prost::Message;
+
+use crate::{ReplicaId, wire};
+
+/// The record of a cluster's forming.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Founding {
+    /// Random, to tell this cluster from every other.
+    pub cluster: u64,
+    /// In order of node id.
+    pub founders: Vec<ReplicaId>,
+}
+
+impl Founding {
+    fn nodes(&self) -> BTreeSet<NodeId> {
+        self.founders.iter().map(|founder| founder.node).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub replica: ReplicaId,
+    pub generation: u64,
+    pub founding: Option<Founding>,
+    pub veteran: bool,
+}
+
+/// A data directory that this node must not use.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum IdentityError {
+    /// It was made under another `--id`.
+    #[error("it belongs to node {0}; start it with --id {0}, or use another directory")]
+    OtherNode(NodeId),
+    /// It was made under other `--peers`.
+    #[error(
+        "it belongs to another cluster, of nodes {}, but --peers names {}; \
+         start it with that cluster's --peers, or use another directory",
+        list(.founded), list(.configured)
+    )]
+    OtherNodes {
+        /// The nodes of the directory's cluster.
+        founded: BTreeSet<NodeId>,
+        /// The nodes that were named.
+        configured: BTreeSet<NodeId>,
+    },
+    /// The identity could not be read or saved.
+    #[error("its identity cannot be read or saved: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+pub(crate) fn list(nodes: &BTreeSet<NodeId>) -> String {
+    nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(",")
+}
+
+impl Identity {
+    pub(crate) fn cluster(&self) -> Option<u64> {
+        self.founding.as_ref().map(|founding| founding.cluster)
+    }
+
+    pub(crate) fn decode(state: &[u8]) -> std::io::Result<Option<Self>> {
+        Ok((!state.is_empty()).then(|| wire::Identity::decode(state)).transpose()?.map(Self::from))
+    }
+
+    /// Checks a stored identity against how the node was started.
+    pub(crate) fn check(
+        &self,
+        node: NodeId,
+        nodes: &BTreeSet<NodeId>,
+    ) -> Result<(), IdentityError> {
+        if self.replica.node != node {
+            return Err(IdentityError::OtherNode(self.replica.node));
+        }
+        match self.founding.as_ref().map(Founding::nodes) {
+            Some(founded) if founded != *nodes => {
+                Err(IdentityError::OtherNodes { founded, configured: nodes.clone() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The founding that a node without one should record, given the peers it has `met`.
+    pub(crate) fn form(
+        &self,
+        nodes: &BTreeSet<NodeId>,
+        met: &BTreeMap<NodeId, Self>,
+        new_cluster: impl FnOnce() -> u64,
+    ) -> Option<Founding> {
+        let mut known = met.values().filter_map(|peer| peer.founding.as_ref());
+        if let Some(first) = known.next() {
+            // Peers that disagree sort it out first: the odd one stops.
+            return known.all(|other| other == first).then(|| first.clone());
+        }
+        let everyone = || met.values().chain([self]);
+        let founds = nodes.first() == Some(&self.replica.node)
+            && everyone().count() == nodes.len()
+            && everyone().all(|node| !node.veteran);
+        founds.then(|| {
+            let founders: BTreeSet<ReplicaId> = everyone().map(|node| node.replica).collect();
+            Founding { cluster: new_cluster(), founders: founders.into_iter().collect() }
+        })
+    }
+
+    /// The cluster that most of `nodes` belong to, if this node belongs to another.
+    pub(crate) fn outvoted_by(&self, nodes: usize, met: &BTreeMap<NodeId, Self>) -> Option<u64> {
+        let own = self.cluster()?;
+        let others = || met.values().filter_map(Self::cluster).filter(|&cluster| cluster != own);
+        others().find(|&cluster| others().filter(|&other| other == cluster).count() * 2 > nodes)
+    }
+}
+
+/// A store's node state in words, if it holds an identity.
+pub fn describe_identity(node_state: &[u8]) -> Option<String> {
+    let identity = Identity::decode(node_state).ok()??;
+    let ReplicaId { node, incarnation } = identity.replica;
+    let cluster = match &identity.founding {
+        Some(founding) => {
+            format!("cluster {:016x} of nodes {}", founding.cluster, list(&founding.nodes()))
+        }
+        None => "no cluster yet".to_owned(),
+    };
+    Some(format!("node {node}, incarnation {incarnation:016x}, {cluster}"))
+}
+
+impl From<wire::Identity> for Identity {
+    fn from(identity: wire::Identity) -> Self {
+        Self {
+            replica: identity.replica.unwrap_or_default().into(),
+            generation: identity.generation,
+            founding: identity.founding.map(|founding| Founding {
+                cluster: founding.cluster,
+                founders: founding.founders.into_iter().map(Into::into).collect(),
+            }),
+            veteran: identity.veteran,
+        }
+    }
+}
+
+impl From<&Identity> for wire::Identity {
+    fn from(identity: &Identity) -> Self {
+        Self {
+            replica: Some(identity.replica.into()),
+            generation: identity.generation,
+            founding: identity.founding.as_ref().map(|founding| wire::Founding {
+                cluster: founding.cluster,
+                founders: founding.founders.iter().copied().map(Into::into).collect(),
+            }),
+            veteran: identity.veteran,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn empty(node: u32) -> Identity {
+        let replica = ReplicaId { node: NodeId(node), incarnation: u64::from(node) * 10 };
+        Identity { replica, generation: 0, founding: None, veteran: false }
+    }
+
+    fn member(node: u32, cluster: u64) -> Identity {
+        let founders = (1..=3).map(|node| empty(node).replica).collect();
+        Identity { founding: Some(Founding { cluster, founders }), ..empty(node) }
+    }
+
+    fn met(peers: &[Identity]) -> BTreeMap<NodeId, Identity> {
+        peers.iter().map(|peer| (peer.replica.node, peer.clone())).collect()
+    }
+
+    fn form(me: &Identity, peers: &[Identity]) -> Option<Founding> {
+        me.form(&(1..=3).map(NodeId).collect(), &met(peers), || 7)
+    }
+
+    #[test]
+    fn only_the_lowest_node_founds_and_only_having_met_everyone() {
+        assert_eq!(form(&empty(1), &[empty(2), empty(3)]), member(1, 7).founding);
+        assert_eq!(form(&empty(1), &[empty(2)]), None);
+        assert_eq!(form(&empty(2), &[empty(1), empty(3)]), None);
+    }
+
+    #[test]
+    fn an_empty_node_joins_the_cluster_that_exists() {
+        assert_eq!(form(&empty(1), &[empty(2), member(3, 9)]), member(1, 9).founding);
+        assert_eq!(form(&empty(1), &[member(2, 8), member(3, 9)]), None);
+    }
+
+    #[test]
+    fn a_node_that_lost_its_cluster_prevents_a_new_one() {
+        assert_eq!(form(&empty(1), &[empty(2), Identity { veteran: true, ..empty(3) }]), None);
+    }
+
+    #[test]
+    fn only_the_odd_one_out_is_outvoted() {
+        assert_eq!(member(1, 8).outvoted_by(3, &met(&[member(2, 9), member(3, 9)])), Some(9));
+        assert_eq!(member(2, 9).outvoted_by(3, &met(&[member(1, 8), member(3, 9)])), None);
+    }
+}

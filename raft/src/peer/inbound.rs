@@ -1,0 +1,121 @@
+//! The answering side of a link.
+//!
+//! Invariant: requests are begun in the order they arrived. They finish in any order.
+
+use std::sync::Arc;
+
+use asof_proto::{GroupId, NodeId};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, poll_immediate},
+    stream::FuturesUnordered,
+};
+use tokio::{
+    task::unconstrained,
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{Lane, PING_INTERVAL, SILENCE};
+use crate::{
+    Application, Frame, Host, Pipe,
+    replica::copies,
+    wire::{self, Body},
+};
+
+/// Past this many unanswered requests, the link is not read.
+const MAX_UNANSWERED: usize = 1 << 16;
+
+pub(crate) async fn serve(host: Host, mut pipe: Pipe, application: Arc<dyn Application>) {
+    let Ok(Some(Frame { body: Some(Body::Hello(hello)), .. })) =
+        timeout(SILENCE * 2, pipe.rx.next()).await
+    else {
+        return;
+    };
+    let lane = if hello.bulk { Lane::Bulk } else { Lane::Control };
+    // Answered whoever asks: the dialling side reports a mismatch, and forms the cluster.
+    let answer = Frame { body: Some(Body::Hello(host.hello(lane))), ..Frame::default() };
+    let peer = host.check_hello(&hello).and_then(|peer| host.shares_cluster(&peer).map(|()| peer));
+    let (Ok(()), Ok(peer)) = (pipe.tx.send(answer).await, peer) else { return };
+
+    let from = peer.replica.node;
+    let (link, replaced) = host.register_inbound(from, lane);
+    let inbound = Inbound { host, application, from, link };
+    replaced.run_until_cancelled(inbound.answer_all(pipe, lane)).await;
+    inbound.host.shared.peers.handle_pings_ended(from, link);
+}
+
+struct Inbound {
+    host: Host,
+    application: Arc<dyn Application>,
+    from: NodeId,
+    link: u64,
+}
+
+impl Inbound {
+    async fn answer_all(&self, mut pipe: Pipe, lane: Lane) {
+        let mut unanswered = FuturesUnordered::new();
+        let mut heard_at = Instant::now();
+        let patience = SILENCE + PING_INTERVAL;
+        let silence = sleep_until(heard_at + patience);
+        tokio::pin!(silence);
+        loop {
+            let reply = tokio::select! {
+                biased;
+                Some(reply) = unanswered.next() => reply,
+                frame = pipe.rx.next(), if unanswered.len() < MAX_UNANSWERED => {
+                    let Some(Frame { id, group, body: Some(body) }) = frame else { return };
+                    heard_at = Instant::now();
+                    let mut reply = self.answer(group.map(Into::into), body).map(move |body| {
+                        Frame { id, group: None, body: Some(body) }
+                    });
+                    // The first poll puts the request in its queue, and must not yield.
+                    let Some(reply) = unconstrained(poll_immediate(&mut reply)).await else {
+                        unanswered.push(reply);
+                        continue;
+                    };
+                    reply
+                }
+                () = &mut silence, if lane == Lane::Control => {
+                    if heard_at.elapsed() >= patience {
+                        return;
+                    }
+                    silence.as_mut().reset(heard_at + patience);
+                    continue;
+                }
+            };
+            if pipe.tx.send(reply).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    fn answer(&self, group: Option<GroupId>, request: Body) -> BoxFuture<'_, Body> {
+        let now = |body| std::future::ready(body).boxed();
+        let replica = group.and_then(|group| self.host.replica(group));
+        match (request, group, replica) {
+            (Body::Ping(ping), ..) => {
+                self.host.shared.peers.handle_ping(self.from, self.link, &ping);
+                let changed = ping.claimed.iter().filter_map(|claim| claim.group);
+                for group in changed.chain(ping.dropped) {
+                    self.host.replica(group.into()).inspect(|replica| replica.wake());
+                }
+                now(wire::YES)
+            }
+            (Body::Application(request), ..) => {
+                self.application.clone().answer(request).map(Body::Application).boxed()
+            }
+            // Served from the store, so that replicas can mend each other before they start.
+            (Body::Fetch(id), Some(group), replica) => async move {
+                let answer = copies(&self.host.shared, group, id.into()).await;
+                // The read may have found damage here too.
+                replica.inspect(|replica| replica.wake());
+                answer
+            }
+            .boxed(),
+            (request, _, Some(replica)) => {
+                async move { replica.answer(request).await.unwrap_or(wire::NO) }.boxed()
+            }
+            _ => now(wire::NO),
+        }
+    }
+}

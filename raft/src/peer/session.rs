@@ -1,0 +1,123 @@
+//! The dialling side: keeps a session with one peer for as long as the node runs, and
+//! tells it over the control link what this node claims.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use asof_log::Term;
+use asof_proto::{GroupId, NodeId};
+use futures_util::StreamExt;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use super::{Lane, PING_INTERVAL, SILENCE, Session, link::Link};
+use crate::{
+    Frame, Host, Pipe, ReplicaId,
+    wire::{self, Body},
+};
+
+pub(crate) const WINDOW_BYTES: u32 = 64 << 20;
+const REDIAL_MIN: Duration = Duration::from_millis(20);
+const REDIAL_MAX: Duration = Duration::from_millis(250);
+/// Lets a burst of claims share a ping.
+const PING_SPACING: Duration = Duration::from_millis(2);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) async fn keep(host: Host, node: NodeId) {
+    let mut stalled = host.shared.stalled.subscribe();
+    let mut delay = REDIAL_MIN;
+    let mut last_problem = None;
+    loop {
+        // A node whose disk hangs goes silent, so that its groups move on without it.
+        drop(stalled.wait_for(|&stalled| !stalled).await);
+        match connect(&host, node).await {
+            Ok((replica, control, bulk)) => {
+                (delay, last_problem) = (REDIAL_MIN, None);
+                let (control, mut control_replies) = Link::new(control);
+                let (bulk, mut bulk_replies) = Link::new(bulk);
+                let window = Arc::new(Semaphore::new(WINDOW_BYTES as usize));
+                let session = Arc::new(Session { replica, control, bulk, window });
+                host.shared.peers.set_session(node, Some(session.clone()));
+                tokio::select! {
+                    biased;
+                    () = control_replies.deliver() => {}
+                    () = bulk_replies.deliver() => {}
+                    () = ping(&host, &session) => {}
+                    _ = stalled.wait_for(|&stalled| stalled) => {}
+                }
+                host.shared.peers.set_session(node, None);
+                session.window.close();
+            }
+            Err(problem) => {
+                if last_problem.as_ref() != Some(&problem) {
+                    tracing::info!(%node, "cannot reach peer, and will keep trying: {problem}");
+                }
+                last_problem = Some(problem);
+            }
+        }
+        sleep(delay).await;
+        delay = (delay * 2).min(REDIAL_MAX);
+    }
+}
+
+async fn connect(host: &Host, node: NodeId) -> Result<(ReplicaId, Pipe, Pipe), String> {
+    let (replica, control) = greet(host, node, Lane::Control).await?;
+    let (again, bulk) = greet(host, node, Lane::Bulk).await?;
+    if again != replica {
+        return Err("it was replaced while connecting".to_owned());
+    }
+    Ok((replica, control, bulk))
+}
+
+async fn greet(host: &Host, node: NodeId, lane: Lane) -> Result<(ReplicaId, Pipe), String> {
+    let sent = host.hello(lane);
+    let exchange = async {
+        let mut pipe = host.shared.env.dial(node).await.map_err(|error| error.to_string())?;
+        drop(pipe.tx.send(Frame { body: Some(Body::Hello(sent)), ..Frame::default() }).await);
+        match pipe.rx.next().await.and_then(|frame| frame.body) {
+            Some(Body::Hello(hello)) => Ok((hello, pipe)),
+            _ => Err("it closed the connection".to_owned()),
+        }
+    };
+    let (hello, pipe) =
+        timeout(DIAL_TIMEOUT, exchange).await.map_err(|_| "it does not answer".to_owned())??;
+    let peer = host.check_hello(&hello)?;
+    if peer.replica.node != node {
+        return Err(format!("its address in --peers is that of node {}", peer.replica.node));
+    }
+    host.shared.peers.set_address(node, hello.client_address);
+    let replica = peer.replica;
+    let shares_cluster = host.shares_cluster(&peer);
+    host.meet(peer);
+    shares_cluster.map(|()| (replica, pipe))
+}
+
+/// Returns when a ping goes unanswered.
+async fn ping(host: &Host, session: &Session) {
+    let mut claims = host.shared.peers.own_claims.subscribe();
+    let mut told = BTreeMap::new();
+    let mut changed = true;
+    loop {
+        let ping =
+            if changed { catch_up(&mut told, &claims.borrow_and_update()) } else { <_>::default() };
+        let answer = timeout(SILENCE, session.control.call(None, Body::Ping(ping))).await;
+        if !matches!(answer, Ok(Ok(_))) {
+            return;
+        }
+        sleep(PING_SPACING).await;
+        changed = timeout(PING_INTERVAL, claims.changed()).await.is_ok();
+    }
+}
+
+/// The ping that brings a peer from what it was `told` to `claims`.
+fn catch_up(told: &mut BTreeMap<GroupId, Term>, claims: &BTreeMap<GroupId, Term>) -> wire::Ping {
+    let ping = wire::Ping {
+        claimed: (claims.iter().filter(|(group, term)| told.get(group) != Some(term)))
+            .map(|(&group, term)| wire::Claim { group: Some(group.into()), term: term.0 })
+            .collect(),
+        dropped: told.keys().filter(|g| !claims.contains_key(g)).map(|&g| g.into()).collect(),
+    };
+    told.clone_from(claims);
+    ping
+}

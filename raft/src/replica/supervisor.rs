@@ -1,0 +1,338 @@
+//! One task for each replica: starts it, then keeps its claim, its elections, its membership
+//! and its log in order. It sleeps, with no timer, while nothing needs doing.
+
+use std::{convert::Infallible, io, pin::pin, time::Duration};
+
+use asof_log::{LogIndex, Term};
+use futures_util::{TryStreamExt, future::join_all};
+use openraft::{ChangeMembers, ServerState, async_runtime::WatchReceiver};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{
+    Replica, Unreadable, answer::role, election::Canvass, local::RETRY_DELAY, mend::Found,
+};
+use crate::{
+    Bug, Fault, ReplicaId,
+    adapter::{
+        network::Network,
+        storage::{READ_BYTES, Storage},
+    },
+    env::durably,
+    guards,
+    members::Change,
+    peer::{Claim, SILENCE},
+    types::{Raft, Types},
+    wire::{self, Body},
+};
+
+const CANVASS_DELAY_MIN: Duration = Duration::from_millis(10);
+const CANVASS_DELAY_MAX: Duration = Duration::from_secs(1);
+/// Canvasses in which a better candidate is left to stand.
+const DEFERRING_ROUNDS: u32 = 4;
+/// The time an election gets. It doubles with each that fails, so slow disks can finish one.
+const ELECTION_TIME_MIN: Duration = Duration::from_millis(250);
+const ELECTION_TIME_MAX: Duration = Duration::from_secs(4);
+const MEMBERSHIP_POLL: Duration = Duration::from_millis(50);
+const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Everything that can change what a replica should be doing.
+struct Changes {
+    woken: watch::Receiver<()>,
+    liveness: watch::Receiver<()>,
+    role: openraft::type_config::alias::WatchReceiverOf<
+        Types,
+        openraft::metrics::RaftServerMetrics<Types>,
+    >,
+}
+
+impl Changes {
+    async fn next(&mut self) {
+        tokio::select! {
+            biased;
+            Ok(()) = self.liveness.changed() => {}
+            Ok(()) = self.role.changed() => {}
+            _ = self.woken.changed() => {}
+        }
+    }
+}
+
+/// How the search for a leader has gone since the last one was known.
+#[derive(Default)]
+struct Search {
+    canvasses: u32,
+    elections: u32,
+}
+
+impl Replica {
+    pub(super) async fn supervise(self) {
+        let local = &self.0.local;
+        let ended = local.stopped.run_until_cancelled(self.run()).await;
+        self.set_claim(None);
+        if let Some(raft) = self.raft() {
+            drop(raft.shutdown().await);
+        }
+        if let (Some(Err(error)), false) = (ended, local.stopped.is_cancelled()) {
+            local.shared.fail(Fault::Replica { group: self.group(), cause: error.to_string() });
+        }
+    }
+
+    async fn run(&self) -> io::Result<Infallible> {
+        let raft = Box::pin(self.recover()).await?;
+        let raft = self.0.raft.get_or_init(|| raft);
+        self.wake();
+        tokio::select! {
+            biased;
+            never = self.keep_claim(raft) => match never {},
+            never = self.keep_led(raft) => match never {},
+            never = self.keep_members(raft) => match never {},
+            never = self.keep_log(raft) => match never {},
+            error = failure(raft) => Err(error),
+        }
+    }
+
+    fn changes(&self, raft: &Raft) -> Changes {
+        Changes {
+            woken: self.0.local.woken.subscribe(),
+            liveness: self.0.local.shared.peers.liveness.subscribe(),
+            role: raft.server_metrics(),
+        }
+    }
+
+    /// Brings the machine up to what is known to be committed, and starts openraft on a log
+    /// whose tail can be read.
+    async fn recover(&self) -> io::Result<Raft> {
+        let (local, applier) = (&self.0.local, &self.0.applier);
+        let next = |index: Option<LogIndex>| LogIndex(index.map_or(0, |index| index.0 + 1));
+        let storage = Storage(local.clone());
+        applier.load_checkpoint().await;
+        let committed = local.log.committed().map(|id| id.index);
+        let mut entries = pin!(storage.stream(next(self.applied())..next(committed)));
+        while let Some(entry) = entries.try_next().await? {
+            applier.apply_entry(entry)?;
+        }
+        self.check_tail(next(self.applied())).await?;
+        let network = Network { shared: local.shared.clone(), group: self.group() };
+        Raft::new(local.shared.me, guards::config(), network, storage, applier.clone())
+            .await
+            .map_err(io::Error::other)
+    }
+
+    /// Reads the entries that may not be committed. A damaged one that no peer holds is cut
+    /// off only on proof that it can never commit.
+    async fn check_tail(&self, mut from: LogIndex) -> io::Result<()> {
+        let local = &self.0.local;
+        loop {
+            match local.read(from..LogIndex(u64::MAX), READ_BYTES).await {
+                Ok(entries) => match entries.last() {
+                    Some(last) => from = LogIndex(last.id.index.0 + 1),
+                    None => return Ok(()),
+                },
+                Err(Unreadable::Damaged(id))
+                    if id.index >= from
+                        && matches!(local.ask_peers(id).await, Found::Overruled) =>
+                {
+                    durably(|done| local.log.truncate_from(id.index, done)).await?;
+                }
+                Err(Unreadable::Removed) => return Err(io::Error::other(Unreadable::Removed)),
+                Err(_) => sleep(RETRY_DELAY).await,
+            }
+        }
+    }
+
+    async fn keep_claim(&self, raft: &Raft) -> Infallible {
+        let local = &self.0.local;
+        let mut changes = self.changes(raft);
+        loop {
+            let (state, vote) = role(raft);
+            let term = Term(vote.leader_id.term);
+            let leads = state == ServerState::Leader
+                && vote.leader_id.voted_for == local.shared.me
+                && local.applied.borrow().is_some_and(|applied| applied.term == term)
+                && (self.may_lead() || self.ignores_quorum_loss());
+            self.set_claim(leads.then_some(term));
+            changes.next().await;
+        }
+    }
+
+    /// A claim that lapses with its quorum would hide these bugs.
+    fn ignores_quorum_loss(&self) -> bool {
+        let bugs = [Bug::NoAdmissionCheck, Bug::StaleEnd];
+        bugs.iter().any(|bug| bug.is_planted(&*self.0.local.shared.env))
+    }
+
+    fn set_claim(&self, claim: Option<Term>) {
+        if self.leading() == claim {
+            return;
+        }
+        let group = self.group();
+        match claim {
+            Some(term) => tracing::info!(%group, %term, "leading"),
+            None => tracing::info!(%group, "no longer in the lead"),
+        }
+        self.0.claim.send_replace(claim);
+        self.0.local.shared.peers.set_own_claim(group, claim);
+        self.wake();
+    }
+
+    /// Follows the leader, or looks for one.
+    async fn keep_led(&self, raft: &Raft) -> Infallible {
+        let mut changes = self.changes(raft);
+        let mut search = Search::default();
+        let mut presented_to = None;
+        loop {
+            let mut again_at = None;
+            if let Some(claim) = self.followed() {
+                search = Search::default();
+                *self.0.election_until.lock() = None;
+                if presented_to == Some(claim) || self.present(claim).await {
+                    presented_to = Some(claim);
+                } else {
+                    again_at = Some(Instant::now() + RETRY_DELAY);
+                }
+            } else if role(raft).0 == ServerState::Leader {
+                search = Search::default();
+            } else if let Some(until) = self.election_under_way() {
+                again_at = Some(until);
+            } else if self.may_lead() || self.0.local.log.doubt().is_some() {
+                again_at = Some(Box::pin(self.canvass(raft, &mut search)).await);
+            } else {
+                search = Search::default();
+            }
+            tokio::select! {
+                biased;
+                () = changes.next() => {}
+                () = sleep_until(again_at.unwrap_or_else(Instant::now)), if again_at.is_some() => {}
+            }
+        }
+    }
+
+    /// Tells the leader that this replica is listening. With no heartbeats, it would
+    /// otherwise stay behind until the next write.
+    async fn present(&self, leader: Claim) -> bool {
+        let Some(session) = self.0.local.shared.peers.live(leader.node) else { return false };
+        let answer = session.control.call(Some(self.group()), Body::Present(wire::Empty {}));
+        matches!(timeout(SILENCE, answer).await, Ok(Ok(Body::Yes(_))))
+    }
+
+    /// Asks the other voters where they stand, acts on that, and says when to ask again.
+    async fn canvass(&self, raft: &Raft, search: &mut Search) -> Instant {
+        let (local, shared) = (&self.0.local, &self.0.local.shared);
+        let members = self.members();
+        let ask = |voter: ReplicaId| async move {
+            let session = shared.peers.member(voter)?;
+            let answer = session.control.call(Some(self.group()), Body::Canvass(wire::Empty {}));
+            match timeout(SILENCE, answer).await {
+                Ok(Ok(Body::Standing(standing))) => Some((voter, standing.into())),
+                _ => None,
+            }
+        };
+        let answers = join_all(members.voters().into_iter().map(ask)).await;
+        let canvass = Canvass {
+            me: shared.me,
+            members: &members,
+            preference: &self.0.preference,
+            answers: answers
+                .into_iter()
+                .flatten()
+                .chain([(shared.me, self.standing(raft))])
+                .collect(),
+        };
+        if let Some(held) = canvass.most_held().filter(|&held| held < local.log.doubt()) {
+            // A failure here stops the node by way of the store.
+            drop(durably(|done| local.log.lower_doubt(held, done)).await);
+        }
+        let jitter = |delay: Duration| delay + delay * (shared.env.random() % 256) as u32 / 512;
+        let doubled = |min: Duration, times: u32| min * (1 << times.min(10));
+        if self.election_under_way().is_none()
+            && canvass.should_stand(search.canvasses < DEFERRING_ROUNDS)
+        {
+            let time = doubled(ELECTION_TIME_MIN, search.elections).min(ELECTION_TIME_MAX);
+            let until = Instant::now() + jitter(time);
+            *self.0.election_until.lock() = Some(until);
+            *search = Search { canvasses: 0, elections: search.elections + 1 };
+            drop(raft.trigger().elect(false).await);
+            return until;
+        }
+        search.canvasses = search.canvasses.saturating_add(1);
+        let delay = doubled(CANVASS_DELAY_MIN, search.canvasses - 1).min(CANVASS_DELAY_MAX);
+        Instant::now() + jitter(delay)
+    }
+
+    /// On the leader, replaces members whose nodes have come back as new incarnations.
+    async fn keep_members(&self, raft: &Raft) -> Infallible {
+        let peers = &self.0.local.shared.peers;
+        let mut changes = self.changes(raft);
+        loop {
+            let live = |node| peers.live(node).map(|session| session.replica);
+            match self.leading().and_then(|_| self.members().next_change(live)) {
+                Some(change) => {
+                    drop(timeout(MEMBERSHIP_TIMEOUT, Box::pin(self.make(raft, change))).await);
+                    sleep(MEMBERSHIP_POLL).await;
+                }
+                None => changes.next().await,
+            }
+        }
+    }
+
+    async fn make(&self, raft: &Raft, change: Change) {
+        let (group, term) = (self.group(), self.leading());
+        let change = match change {
+            Change::AddLearner(learner) => {
+                tracing::info!(%group, %learner, "adding a new incarnation as a learner");
+                ChangeMembers::AddNodes([(learner, ())].into())
+            }
+            Change::RemoveLearner(learner) => ChangeMembers::RemoveNodes([learner].into()),
+            Change::Promote(learner, voters) => {
+                let history = self.applied();
+                sleep(MEMBERSHIP_POLL).await;
+                if matched(raft, learner) < history {
+                    return;
+                }
+                tracing::info!(%group, %learner, "the learner has the whole history, and will vote");
+                ChangeMembers::ReplaceAllVoters(voters)
+            }
+            Change::Finish(voters) => ChangeMembers::ReplaceAllVoters(voters),
+        };
+        let Some(term) = term else { return };
+        let same_term =
+            openraft::Precondition::CommittedLeaderId { committed_leader_id: term.0.into() };
+        // Whatever did not happen is tried again by the next round, or the next leader.
+        drop(raft.change_membership_if(change, false, [same_term]).await);
+    }
+
+    /// Mends damage that anything has found, and saves checkpoints.
+    async fn keep_log(&self, raft: &Raft) -> Infallible {
+        let (local, applier) = (&self.0.local, &self.0.applier);
+        let mut changes = self.changes(raft);
+        loop {
+            if applier.is_checkpoint_due() {
+                Box::pin(applier.save_checkpoint()).await;
+            }
+            if Box::pin(local.mend()).await.is_ok() {
+                changes.next().await;
+            } else {
+                sleep(RETRY_DELAY).await;
+            }
+        }
+    }
+}
+
+/// How far the leader knows `follower` to hold its log.
+fn matched(raft: &Raft, follower: ReplicaId) -> Option<LogIndex> {
+    let metrics = raft.data_metrics();
+    let matched = (*metrics.borrow_watched().replication.as_ref()?.get(&follower)?)?;
+    Some(LogIndex(matched.index))
+}
+
+/// Resolves if openraft stops by itself.
+async fn failure(raft: &Raft) -> io::Error {
+    let mut metrics = raft.server_metrics();
+    while metrics.changed().await.is_ok() {}
+    match raft.with_raft_state(|_| ()).await {
+        Err(fatal) => io::Error::other(fatal),
+        Ok(()) => io::Error::other("openraft stopped"),
+    }
+}

@@ -1,0 +1,67 @@
+//! What the layer above relies on.
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use tokio::time::sleep;
+
+use super::cluster::{Cluster, command, until};
+use crate::{NoQuorum, wire::Body};
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_group_sends_nothing_and_syncs_nothing() {
+    let (cluster, _) = Cluster::of_three().await;
+    sleep(Duration::from_secs(1)).await;
+    let syncs = || cluster.nodes.values().map(|node| node.host.store().stats().syncs).sum::<u64>();
+    let before = syncs();
+    cluster.net.seen.lock().clear();
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(*cluster.net.seen.lock(), []);
+    assert_eq!(syncs(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_quorum_check_fails_the_moment_the_followers_are_silent() {
+    let (cluster, [a, ..]) = Cluster::of_three().await;
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    cluster.hold(|_, _, _| true);
+    assert_eq!(leader.confirm(term, true).await, Err(NoQuorum::Unconfirmed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_is_overwritten_is_unknown_and_a_late_proposal_is_refused() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    let (_, old, term) = cluster.leader_among(&[a]).await;
+    cluster.hold(move |from, to, _| from == a || to == a);
+    let proposal = old.propose(term, command("overwritten")).await.unwrap();
+    cluster.write_among(&[b, c], "kept").await;
+    cluster.release();
+    cluster.agree(&["first", "kept"]).await;
+    assert_eq!(proposal.committed().await, None);
+    assert!(old.propose(term, command("late")).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_cut_link_causes_no_election() {
+    let (cluster, [a, b, _]) = Cluster::of_three().await;
+    let term = cluster.leader_among(&[a]).await.2;
+    cluster.net.seen.lock().clear();
+    cluster.hold(move |from, to, _| (from, to) == (a, b));
+    for _ in 0..10 {
+        sleep(Duration::from_secs(1)).await;
+        cluster.write_among(&[a], "x").await;
+    }
+    assert_eq!(cluster.replica(a).await.leading(), Some(term));
+    assert!(!cluster.net.seen.lock().iter().any(|body| matches!(body, Body::Ballot(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_whose_disk_hangs_is_replaced_and_returns_as_a_follower() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    cluster.nodes[&a].disk_hangs.store(true, Ordering::Relaxed);
+    cluster.write("stuck on the leader").await;
+    cluster.write_among(&[b, c], "under another").await;
+    let old = cluster.replica(a).await;
+    until("the claim is dropped", || old.leading().is_none().then_some(())).await;
+    cluster.nodes[&a].disk_hangs.store(false, Ordering::Relaxed);
+    cluster.agree(&["first", "stuck on the leader", "under another"]).await;
+}
