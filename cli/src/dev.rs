@@ -97,7 +97,7 @@ impl Dev {
                     && running.remove(&node.spec.id)
                 {
                     note(format!("Node {ending}. Nodes still running: {}.", running.len()));
-                    note(format!("To run it by hand:\n  {}", command_line(&node.spec)));
+                    note(format!("To run it by hand: {}", command_line(&node.spec)));
                 }
             }
         }

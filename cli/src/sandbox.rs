@@ -15,6 +15,8 @@ use asof_client::Client;
 use asof_local::{Cluster, Node};
 use tempfile::TempDir;
 
+use crate::commands::plain;
+
 /// How long a cluster may take to form or recover, or a call to be answered.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(25);
@@ -85,7 +87,7 @@ pub fn say(line: impl AsRef<str>) {
     let _ = writeln!(io::stdout(), "{}", line.as_ref());
 }
 
-/// Like [`say`], on standard error.
+/// Like [`say`], on standard error, and with control characters escaped.
 pub fn note(line: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", line.as_ref());
+    let _ = writeln!(io::stderr(), "{}", plain(line.as_ref()));
 }

@@ -1,0 +1,49 @@
+//! `asof demo`: the seven invariants, shown on a real cluster.
+//!
+//! Invariant: every line that says `ok` follows a check of what the nodes
+//! answered, and the first check that fails ends the demo with status 1.
+
+mod stage;
+mod steps;
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use self::stage::Stage;
+use crate::{commands::Failure, sandbox::say, signals::Stop};
+
+#[derive(Args)]
+pub struct Demo {}
+
+impl Demo {
+    pub async fn run(self) -> Result<(), Failure> {
+        Ok(Stop::listen()?.interrupts(perform()).await?)
+    }
+}
+
+async fn perform() -> Result<()> {
+    let start = Instant::now();
+    let mut stage = Stage::open().await.context("the demo's cluster did not start")?;
+    let mut number = 0;
+    macro_rules! show {
+        ($name:literal, $step:path) => {
+            number += 1;
+            say(format!("\n{number}. {}", $name));
+            $step(&mut stage).await.with_context(|| format!("step {number} failed"))?;
+        };
+    }
+    show!("Truth advances only on success", steps::only_on_success);
+    show!("Failure pauses time", steps::failure_pauses_time);
+    show!("Published records are immutable", steps::immutable);
+    show!("Correctness beats freshness", steps::correctness_beats_freshness);
+    show!("Knowledge is historical", steps::historical);
+    show!("The log informs and never acts", steps::never_acts);
+    show!("Truth is monotonic", steps::monotonic);
+    drop(stage);
+    let seconds = start.elapsed().as_secs_f64();
+    say(format!("\nAll seven held, in {seconds:.0} s. The nodes and their files are gone."));
+    say("Next: `asof dev` runs a cluster for your own data.");
+    Ok(())
+}
