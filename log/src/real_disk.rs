@@ -1,0 +1,178 @@
+//! A data directory on the operating system's file system.
+//!
+//! Invariant: the directory is locked against other processes while its [`RealDisk`] lives.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use crate::disk::{Access, DirEntry, Disk, DiskFile};
+use crate::error::{OpenError, if_found};
+
+/// A real data directory.
+#[derive(Debug)]
+pub struct RealDisk {
+    root: PathBuf,
+    /// The directory itself, which carries the lock.
+    handle: File,
+}
+
+impl RealDisk {
+    /// Creates the directory if need be, and locks it.
+    pub fn open(path: &Path) -> Result<Self, OpenError> {
+        create_durably(&std::path::absolute(path)?)?;
+        Self::existing(path)
+    }
+
+    pub(crate) fn existing(path: &Path) -> Result<Self, OpenError> {
+        let root = std::path::absolute(path)?;
+        let handle = File::open(&root)?;
+        if !handle.metadata()?.is_dir() {
+            let reason = "it is a file; name a directory".to_owned();
+            return Err(OpenError::NotADataDirectory { reason });
+        }
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { root, handle }),
+            Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+}
+
+/// Makes each missing directory of an absolute path, and syncs its name.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
+    create_durably(parent)?;
+    create_dir(path)?;
+    File::open(parent)?.sync_all()
+}
+
+fn create_dir(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
+}
+
+impl Disk for RealDisk {
+    fn open(&self, path: &str, access: Access) -> io::Result<Arc<dyn DiskFile>> {
+        let path = self.root.join(path);
+        let file = OpenOptions::new()
+            .read(true)
+            .write(access != Access::Read)
+            .create(access == Access::Create)
+            .truncate(false)
+            .open(&path)?;
+        Ok(Arc::new(RealFile { file, path, direct: OnceLock::new() }))
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<DirEntry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(self.root.join(path))? {
+            let entry = entry?;
+            if let Some(metadata) = if_found(entry.metadata())? {
+                let name = entry.file_name().to_string_lossy().into_owned();
+                entries.push(DirEntry { name, bytes: metadata.len() });
+            }
+        }
+        entries.sort();
+        Ok(entries)
+    }
+
+    fn create_dir(&self, path: &str) -> io::Result<()> {
+        create_dir(&self.root.join(path))
+    }
+
+    fn remove_file(&self, path: &str) -> io::Result<()> {
+        fs::remove_file(self.root.join(path))
+    }
+
+    fn remove_dir(&self, path: &str) -> io::Result<()> {
+        fs::remove_dir(self.root.join(path))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.root.join(from), self.root.join(to))
+    }
+
+    fn sync_dir(&self, path: &str) -> io::Result<()> {
+        File::open(self.root.join(path))?.sync_all()
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let stats = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+}
+
+struct RealFile {
+    file: File,
+    path: PathBuf,
+    /// A second descriptor with `O_DIRECT`, opened on first use. `None` where that is refused.
+    direct: OnceLock<Option<File>>,
+}
+
+#[cfg(target_os = "linux")]
+fn open_direct(path: &Path) -> Option<File> {
+    use rustix::fs::{Mode, OFlags};
+    let flags = OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC;
+    rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_direct(_: &Path) -> Option<File> {
+    None
+}
+
+impl DiskFile for RealFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.file.read_at(&mut buffer[filled..], position + filled as u64) {
+                Ok(0) => break,
+                Ok(bytes) => filled += bytes,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        self.file.write_all_at(bytes, position)
+    }
+
+    fn write_direct(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        if let Some(direct) = self.direct.get_or_init(|| open_direct(&self.path)) {
+            match direct.write_all_at(bytes, position) {
+                // Some file systems accept the flag and then want a coarser alignment.
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+                other => return other,
+            }
+        }
+        self.write_at(bytes, position)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn size_bytes(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn resize(&self, bytes: u64) -> io::Result<()> {
+        self.file.set_len(bytes)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn uncache(&self, position: u64, bytes: u64) {
+        use rustix::fs::{Advice, fadvise};
+        if let Some(bytes) = std::num::NonZeroU64::new(bytes) {
+            // Only advice: without it a scrub checks the page cache's copy.
+            let _ = fadvise(&self.file, position, Some(bytes), Advice::DontNeed);
+        }
+    }
+}
