@@ -1,0 +1,256 @@
+//! `asof consume`. Invariant: each partition's records are printed in order,
+//! and memory does not grow with the backlog: only a few partitions catch up at once.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal},
+    pin::pin,
+};
+
+use asof_client::{Client, Error, Offset, Reader, Reason, Start, Stop, StoredRecord};
+use futures_util::{
+    StreamExt,
+    future::poll_immediate,
+    stream::{FuturesUnordered, SelectAll},
+};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::{
+    Connection, Failure,
+    output::{Output, cannot_write, count, say},
+    record_json::Printed,
+};
+
+/// How many partitions may be opening or working off a backlog.
+const CATCHING_UP: usize = 8;
+/// How much the nodes may send ahead, over all partitions.
+const READ_AHEAD_BYTES: usize = 32 << 20;
+const RECORDS_PER_TURN: usize = 512;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Prints one value a line, and follows the log unless told where to stop. Records of one partition \
+are in order. --json prints keys, headers, offsets and timestamps too, and tells null from empty.
+
+Examples:
+  asof consume events --to-end
+  asof consume events --partition 0 --from 100 --until 200 --json
+  asof consume events --from 2026-01-31T09:00:00Z")]
+pub struct Consume {
+    /// The topic
+    topic: String,
+
+    /// Read only this partition [default: all]
+    #[arg(long, value_name = "P")]
+    partition: Option<u32>,
+
+    /// Where each partition begins: earliest, latest, an offset or an RFC 3339 time
+    #[arg(long, value_name = "WHERE", default_value = "earliest", value_parser = parse_start)]
+    from: Start,
+
+    /// Stop at the current end
+    #[arg(long, conflicts_with = "until")]
+    to_end: bool,
+
+    /// Stop just before this offset of each partition, waiting for it if need be
+    #[arg(long, value_name = "OFFSET")]
+    until: Option<u64>,
+
+    /// Stop after this many records in all
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn parse_start(text: &str) -> Result<Start, &'static str> {
+    match (text, text.parse(), text.parse::<jiff::Timestamp>()) {
+        ("earliest", ..) => Ok(Start::Earliest),
+        ("latest", ..) => Ok(Start::Latest),
+        (_, Ok(offset), _) => Ok(Start::Offset(Offset(offset))),
+        (_, _, Ok(time)) => {
+            // Rounds up, so that no record from before the time is printed.
+            Ok(Start::Time(
+                time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 > 0),
+            ))
+        }
+        _ => Err("give earliest, latest, an offset, or a time with its zone: 2026-01-31T09:00:00Z"),
+    }
+}
+
+enum Step {
+    Opened(u32, Result<Reader, Error>),
+    Read(Vec<Result<StoredRecord, Error>>),
+    OutputClosed,
+    Finished,
+}
+
+impl Consume {
+    pub async fn run(self) -> Result<(), Failure> {
+        if let (Start::Offset(from), Some(until)) = (self.from, self.until)
+            && from.0 > until
+        {
+            return Err(Failure::usage(format!("--from {from} lies beyond --until {until}")));
+        }
+        let client = self.connection.client()?;
+        let topic = client.describe_topic(&self.topic).await?.topic;
+        let partitions =
+            self.partition.map_or_else(|| (0..topic.partitions).collect(), |it| vec![it]);
+        let mut output = Output::new();
+        let outcome = self.copy(&client, &partitions, &mut output).await;
+        let flushed = output.flush().map_err(cannot_write);
+        outcome.and(flushed)
+    }
+
+    async fn copy(
+        &self,
+        client: &Client,
+        partitions: &[u32],
+        output: &mut Output,
+    ) -> Result<(), Failure> {
+        // A read to the end takes the partitions in turn, so its output is the same each time.
+        let (width, open_at_once) =
+            if self.to_end { (1, 1) } else { (CATCHING_UP, partitions.len()) };
+        let mut unopened = partitions.iter();
+        let mut opening = FuturesUnordered::new();
+        let mut readers = SelectAll::new();
+        let mut backlog_ends = BTreeMap::new();
+        let mut output_closed = pin!(output_closed());
+        let (mut printed, mut stops) = (0, Vec::new());
+        while self.count != Some(printed) {
+            while opening.len() + backlog_ends.len() < width
+                && let Some(&partition) = unopened.next()
+            {
+                let open = self.open(client, partition, READ_AHEAD_BYTES / open_at_once);
+                opening.push(async move { Step::Opened(partition, open.await) });
+            }
+            let step = {
+                let mut step = pin!(async {
+                    let is_live = !opening.is_empty() || !readers.is_empty();
+                    tokio::select! {
+                        biased;
+                        Some(opened) = opening.next() => opened,
+                        records = readers.next(), if !readers.is_empty() => {
+                            Step::Read(records.unwrap_or_default())
+                        }
+                        () = &mut output_closed, if is_live => Step::OutputClosed,
+                        else => Step::Finished,
+                    }
+                });
+                match poll_immediate(&mut step).await {
+                    Some(step) => step,
+                    None => {
+                        output.flush().map_err(cannot_write)?;
+                        step.await
+                    }
+                }
+            };
+            match step {
+                Step::Opened(partition, reader) => {
+                    let reader = reader?;
+                    let backlog_end = match reader.stop() {
+                        Some(stop) if self.to_end => stop,
+                        stop => stop.map_or(reader.as_of(), |stop| stop.min(reader.as_of())),
+                    };
+                    if reader.start() < backlog_end {
+                        backlog_ends.insert(partition, backlog_end);
+                    }
+                    stops.extend(reader.stop());
+                    readers.push(reader.ready_chunks(RECORDS_PER_TURN));
+                }
+                Step::Read(records) => {
+                    for record in records {
+                        let record = record?;
+                        self.print(output, &record).map_err(cannot_write)?;
+                        if backlog_ends.get(&record.partition) == Some(&record.offset.plus(1)) {
+                            backlog_ends.remove(&record.partition);
+                        }
+                        printed += 1;
+                        if self.count == Some(printed) {
+                            break;
+                        }
+                    }
+                }
+                Step::OutputClosed => break,
+                Step::Finished => {
+                    output.flush().map_err(cannot_write)?;
+                    say_as_of(printed, &stops);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn open(
+        &self,
+        client: &Client,
+        partition: u32,
+        ahead_bytes: usize,
+    ) -> Result<Reader, Error> {
+        let stop = match self.until {
+            Some(until) => Stop::Offset(Offset(until)),
+            None if self.to_end => Stop::End,
+            None => Stop::Never,
+        };
+        let reader = client.reader(&self.topic, partition).from(self.from).until(stop);
+        let reader = reader.read_ahead_bytes(ahead_bytes);
+        // A follower waits through an outage, unless it must ask where the present is.
+        let waits = stop == Stop::Never && self.from != Start::Latest;
+        loop {
+            match reader.clone().open().await {
+                Err(Error::Unreachable(_)) if waits => {}
+                Err(error)
+                    if waits && matches!(error.reason(), Some(Reason::Frozen | Reason::Busy)) => {}
+                opened => return opened,
+            }
+        }
+    }
+
+    fn print(&self, output: &mut Output, record: &StoredRecord) -> io::Result<()> {
+        match self.connection.json {
+            true => output.json(&Printed(record)),
+            false => output.value(record.value.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+fn say_as_of(printed: u64, stops: &[Offset]) {
+    if io::stderr().is_terminal() {
+        let records = count(printed, "record");
+        match stops {
+            [stop] => say(format_args!("{records}, as of offset {stop}.")),
+            _ => say(format_args!("{records} from {}.", count(stops.len() as u64, "partition"))),
+        }
+    }
+}
+
+/// Returns if standard output is a pipe that has lost its reader, so that
+/// `asof consume | head` ends although the log is idle.
+async fn output_closed() {
+    let watch = tokio::task::spawn_blocking(|| {
+        let stdout = io::stdout();
+        let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+        rustix::io::retry_on_intr(|| poll(&mut watched, None)).is_ok()
+            && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    });
+    if !watch.await.unwrap_or(false) {
+        std::future::pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_needs_its_zone_and_rounds_up() {
+        assert_eq!(parse_start("12"), Ok(Start::Offset(Offset(12))));
+        assert_eq!(parse_start("1970-01-01T01:00:02+01:00"), Ok(Start::Time(2000)));
+        assert_eq!(parse_start("1970-01-01 00:00:02.0001Z"), Ok(Start::Time(2001)));
+        for bad in ["2026-01-31T09:00:00", "2026-01-31", "-1", "newest", ""] {
+            assert!(parse_start(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The commands that are clients of a running cluster.
+//!
+//! Invariant: data goes to standard output, messages go to standard error, and
+//! the exit status says what happened to the data.
+
+mod connection;
+mod consume;
+mod failure;
+mod offsets;
+mod output;
+mod produce;
+mod record_json;
+mod settle;
+mod status;
+mod topic;
+
+pub use connection::{Connection, parse_duration};
+pub use failure::Failure;
+pub use output::plain;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the nodes, and the partitions that are frozen or need repair
+    Status(status::Status),
+    /// Create, list, describe, alter and delete topics
+    #[command(subcommand, after_help = topic::EXAMPLES)]
+    Topic(topic::Topic),
+    /// Write each line of a file or of standard input as a record
+    Produce(produce::Produce),
+    /// Print a topic's records
+    Consume(consume::Consume),
+    /// Show where each partition starts and ends
+    Offsets(offsets::Offsets),
+    /// Learn what became of writes whose outcome was unknown
+    Settle(settle::Settle),
+}
+
+impl Command {
+    pub async fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Status(status) => status.run().await,
+            Self::Topic(topic) => topic.run().await,
+            Self::Produce(produce) => produce.run().await,
+            Self::Consume(consume) => consume.run().await,
+            Self::Offsets(offsets) => offsets.run().await,
+            Self::Settle(settle) => settle.run().await,
+        }
+    }
+}

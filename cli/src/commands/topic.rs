@@ -1,0 +1,223 @@
+//! `asof topic`. Invariant: nothing is deleted without `--yes` or a person's answer.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal, Write},
+};
+
+use asof_client::{NewTopic, Route};
+use serde::Serialize;
+
+use super::{
+    Connection, Failure,
+    output::{Output, count, plain, print, say},
+};
+
+pub const EXAMPLES: &str =
+    "Examples:\n  asof topic create events --partitions 3\n  asof topic list";
+
+#[derive(clap::Subcommand)]
+pub enum Topic {
+    /// Create a topic, and return once every partition takes writes
+    #[command(
+        after_help = "Example:\n  asof topic create ledger --partitions 3 --set immutable=true"
+    )]
+    Create {
+        /// Letters, digits, '.', '_' and '-'
+        name: String,
+        /// How many partitions [default: 1]
+        #[arg(long, value_name = "N")]
+        partitions: Option<u32>,
+        /// Copies of each partition: 1, 3 or 5 [default: 3, or 1 on a smaller cluster]
+        #[arg(long, value_name = "N")]
+        replicas: Option<u32>,
+        /// A setting, such as immutable=true or max.message.bytes=1048576; may be repeated
+        #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting)]
+        settings: Vec<(String, String)>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// List the topics
+    #[command(after_help = "Example:\n  asof topic list --json")]
+    List {
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Show a topic's settings, and where its partitions live
+    #[command(after_help = "Example:\n  asof topic describe events")]
+    Describe {
+        /// The topic
+        name: String,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Change a topic's settings
+    #[command(after_help = "Example:\n  asof topic alter events --set max.message.bytes=16777216")]
+    Alter {
+        /// The topic
+        name: String,
+        /// A setting to change; may be repeated
+        #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting, required = true)]
+        settings: Vec<(String, String)>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Delete a topic and all its records
+    #[command(after_help = "Example:\n  asof topic delete scratch --yes")]
+    Delete {
+        /// The topic
+        name: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+impl Topic {
+    pub async fn run(self) -> Result<(), Failure> {
+        match self {
+            Self::Create { name, partitions, replicas, settings, connection } => {
+                let mut new = NewTopic::new(name);
+                new = partitions.into_iter().fold(new, NewTopic::partitions);
+                new = replicas.into_iter().fold(new, NewTopic::replicas);
+                new = settings.into_iter().fold(new, |new, (key, value)| new.set(key, value));
+                announce("Created", &connection.client()?.create_topic(new).await?, &connection)
+            }
+            Self::List { connection } => {
+                let topics = connection.client()?.list_topics().await?;
+                print(|output| list(output, &topics, connection.json))
+            }
+            Self::Describe { name, connection } => {
+                let described = connection.client()?.describe_topic(&name).await?;
+                print(|output| {
+                    describe(output, &described.topic, &described.routes, connection.json)
+                })
+            }
+            Self::Alter { name, settings, connection } => {
+                let topic = connection.client()?.alter_topic(&name, settings).await?;
+                announce("Altered", &topic, &connection)
+            }
+            Self::Delete { name, yes, connection } => {
+                let client = connection.client()?;
+                let topic = client.describe_topic(&name).await?.topic;
+                if !yes {
+                    confirm_deletion(&topic)?;
+                }
+                client.delete_topic(&name).await?;
+                announce("Deleted", &topic, &connection)
+            }
+        }
+    }
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("a setting is KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+fn confirm_deletion(topic: &asof_client::Topic) -> Result<(), Failure> {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::usage(
+            "there is no terminal to ask on: pass --yes to delete the topic",
+        ));
+    }
+    write!(io::stderr(), "Delete topic {} and all its records? [y/N] ", plain(&topic.name)).ok();
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).ok();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::other("the topic was not deleted")),
+    }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    name: &'a str,
+    id: u64,
+    partitions: u32,
+    replicas: u32,
+    settings: &'a BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    routes: Vec<RouteLine>,
+}
+
+#[derive(Serialize)]
+struct RouteLine {
+    partition: u32,
+    leader: Option<u32>,
+    replicas: Vec<u32>,
+}
+
+impl<'a> Line<'a> {
+    fn new(topic: &'a asof_client::Topic, routes: &[Route]) -> Self {
+        let route = |route: &Route| RouteLine {
+            partition: route.partition,
+            leader: route.leader.map(|node| node.0),
+            replicas: route.replicas.iter().map(|node| node.0).collect(),
+        };
+        Self {
+            name: &topic.name,
+            id: topic.id.0,
+            partitions: topic.partitions,
+            replicas: topic.replicas,
+            settings: &topic.settings,
+            routes: routes.iter().map(route).collect(),
+        }
+    }
+}
+
+fn summary(topic: &asof_client::Topic) -> String {
+    let (partitions, replicas) =
+        (count(topic.partitions, "partition"), count(topic.replicas, "replica"));
+    format!("{} ({partitions}, {replicas})", topic.name)
+}
+
+fn announce(
+    verb: &str,
+    topic: &asof_client::Topic,
+    connection: &Connection,
+) -> Result<(), Failure> {
+    if connection.json {
+        return print(|output| output.json(&Line::new(topic, &[])));
+    }
+    say(format_args!("{verb} topic {}.", summary(topic)));
+    Ok(())
+}
+
+fn list(output: &mut Output, topics: &[asof_client::Topic], json: bool) -> io::Result<()> {
+    if json {
+        return topics.iter().try_for_each(|topic| output.json(&Line::new(topic, &[])));
+    }
+    if topics.is_empty() {
+        say("There are no topics. Make one with `asof topic create NAME`.");
+        return Ok(());
+    }
+    let rows = (topics.iter()).map(|topic| {
+        [topic.name.clone(), topic.partitions.to_string(), topic.replicas.to_string()]
+    });
+    output.table(["NAME", "PARTITIONS", "REPLICAS"], rows)
+}
+
+fn describe(
+    output: &mut Output,
+    topic: &asof_client::Topic,
+    routes: &[Route],
+    json: bool,
+) -> io::Result<()> {
+    if json {
+        return output.json(&Line::new(topic, routes));
+    }
+    output.line(format_args!("Topic {}, id {}", summary(topic), topic.id))?;
+    output.line("")?;
+    let settings = topic.settings.iter().map(|(key, value)| [key.clone(), value.clone()]);
+    output.table(["SETTING", "VALUE"], settings)?;
+    output.line("")?;
+    let rows = routes.iter().map(|route| {
+        let replicas: Vec<_> = route.replicas.iter().map(ToString::to_string).collect();
+        let leader = route.leader.map_or("-".into(), |node| node.to_string());
+        [route.partition.to_string(), leader, replicas.join(",")]
+    });
+    output.table(["PARTITION", "LEADER", "REPLICAS"], rows)
+}
