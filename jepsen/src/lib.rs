@@ -2,10 +2,13 @@
 //!
 //! A run follows a seeded [`schedule`] of faults while clients write and read
 //! [`payload`]s, and leaves a [`history`]. [`check`] judges the history and
-//! [`report`] draws it. These five use no I/O and no clock.
+//! [`report`] draws it. These five use no I/O and no clock. [`run`] does all
+//! this to real processes, and a [`campaign`] is many runs.
 
+pub mod campaign;
 pub mod check;
 pub mod history;
 pub mod payload;
 pub mod report;
+pub mod run;
 pub mod schedule;

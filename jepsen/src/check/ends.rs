@@ -72,8 +72,9 @@ fn whole_batches(facts: &Facts<'_>, verdict: &mut Verdict) {
 
 /// At the last, the end is the number of records, and nobody was told of more.
 fn final_count(facts: &Facts<'_>, verdict: &mut Verdict) {
-    let highest = facts.operations.iter().filter_map(|op| Some((least_end(op)?, op.id))).max();
     for (read, end) in facts.final_reads() {
+        let earlier = facts.operations.iter().filter(|op| op.completed_at < read.id.0);
+        let highest = earlier.filter_map(|op| Some((least_end(op)?, op.id))).max();
         let count = records(read).len() as u64;
         verdict.evidence.records_final += count;
         if count != end {

@@ -96,6 +96,12 @@ impl<'a> Facts<'a> {
         batch.values.iter().find_map(|value| self.placed.get(value)).copied()
     }
 
+    /// Whether `first` had completed when `second` was invoked.
+    pub fn precedes(&self, first: OpId, second: OpId) -> bool {
+        let found = self.operations.binary_search_by_key(&first, |op| op.id);
+        found.is_ok_and(|at| self.operations[at].completed_at < second.0)
+    }
+
     /// The final reads that succeeded, each with the end that it was told.
     pub fn final_reads(&self) -> impl Iterator<Item = (&Operation<'a>, u64)> {
         let finals = self.operations.iter().filter(|op| *op.call == Call::FinalRead);

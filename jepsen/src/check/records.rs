@@ -71,6 +71,7 @@ fn unseen(facts: &Facts<'_>, verdict: &mut Verdict) {
     for (read, _) in facts.final_reads() {
         let reached = records(read).last().map_or(0, |seen| seen.offset.saturating_add(1));
         let beyond = facts.claims.iter().filter(|claim| claim.offset >= reached);
+        let beyond = beyond.filter(|claim| facts.precedes(claim.by, read.id));
         if let Some(claim) = beyond.min_by_key(|claim| claim.offset) {
             let message = format!(
                 "value {} was at offset {}, but the final read of node {} stops at {reached}",

@@ -199,6 +199,16 @@ fn a_short_replica_leaves_a_write_unseen() {
 }
 
 #[test]
+fn an_unknown_write_may_land_between_two_final_reads() {
+    let mut s = Story::new();
+    s.send(1, &[1]);
+    s.heal(&[]);
+    s.final_read(1, &[LAST]);
+    s.final_read(2, &[LAST, 1]);
+    finds(&check(&s.0, &STANDARD), &[]);
+}
+
+#[test]
 fn a_refused_or_sealed_write_must_not_be_read() {
     let mut s = Story::new();
     s.append(&[1], Step::fail("frozen"));

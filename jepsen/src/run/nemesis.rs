@@ -1,0 +1,100 @@
+//! Carries out faults, and records when partitions surely have no quorum.
+//!
+//! Invariant: an outage is opened only after an action has taken full effect,
+//! and is closed before any action that could change the cluster again.
+
+use std::thread;
+
+use anyhow::Result;
+
+use super::{
+    recorder::{Pending, Recorder},
+    testbed::Testbed,
+    watch::Watch,
+    workload::{Load, Workload},
+};
+use crate::{
+    history::{Actor, Call, Note, Reply, Step},
+    schedule::{Action, Fault, World},
+};
+
+pub struct Nemesis<'a, 'b> {
+    testbed: &'a mut Testbed<'b>,
+    watch: &'a Watch<'a>,
+    load: &'a Load,
+    world: World,
+    workload: Workload,
+    outages: Vec<Pending>,
+}
+
+impl<'a, 'b> Nemesis<'a, 'b> {
+    /// Starts the clients, which run until this is dropped.
+    pub fn start(
+        testbed: &'a mut Testbed<'b>,
+        watch: &'a Watch<'a>,
+        load: &'a Load,
+        world: World,
+        seed: u64,
+    ) -> Result<Self> {
+        let workload = Workload::start(load, seed)?;
+        Ok(Self { testbed, watch, load, world, workload, outages: Vec::new() })
+    }
+
+    /// Injects a fault, undoes it, and waits until the cluster is whole and commits again.
+    pub fn inflict(&mut self, fault: Fault) -> Result<()> {
+        let leaders = self.watch.leaders(self.testbed)?;
+        let pending = self
+            .recorder()
+            .invoke(Actor::HARNESS, Call::Fault { shape: fault.shape.name().into() });
+        let actions = fault.actions(self.load.addresses.len() as u32, &leaders);
+        for action in actions.iter().chain(&[Action::ExpectHealth, Action::ExpectCommits]) {
+            self.step(action, fault)?;
+        }
+        self.watch.consumers(self.testbed, &self.load.recorder)?;
+        pending.complete(Step::Ok(Reply::Over));
+        Ok(())
+    }
+
+    fn step(&mut self, action: &Action, fault: Fault) -> Result<()> {
+        let (watch, duration) = (self.watch, std::time::Duration::from_millis);
+        match *action {
+            Action::Hold(ms) => thread::sleep(duration(ms)),
+            Action::ExpectCommits => watch.commits(self.testbed, &self.world)?,
+            Action::ExpectCalm(ms) => watch.calm(self.testbed, duration(ms))?,
+            Action::ExpectReplaced(node) => watch.replaced(self.testbed, node)?,
+            Action::ExpectHealth => watch.health(self.testbed)?,
+            Action::ExpectRepair => {
+                watch.repair(self.testbed)?;
+                self.world.apply(action);
+            }
+            Action::KillClients => {
+                self.workload = Workload::start(self.load, fault.seed)?;
+                self.recorder().note(Note::Action { what: format!("{action:?}") });
+            }
+            _ => self.change(action)?,
+        }
+        Ok(())
+    }
+
+    fn change(&mut self, action: &Action) -> Result<()> {
+        if !self.outages.is_empty() {
+            self.outages.drain(..).for_each(|outage| _ = outage.complete(Step::Ok(Reply::Over)));
+            self.workload.catch_up(&self.world.running());
+        }
+        let details = self.testbed.perform(action)?;
+        self.recorder()
+            .note(Note::Action { what: details.unwrap_or_else(|| format!("{action:?}")) });
+        self.world.apply(action);
+        for partition in (0..self.load.partitions).filter(|&p| self.world.surely_frozen(p)) {
+            let actor = Actor { partition: Some(partition), ..Actor::HARNESS };
+            let outage =
+                self.recorder().invoke(actor, Call::Outage { reachable: self.world.running() });
+            self.outages.push(outage);
+        }
+        Ok(())
+    }
+
+    fn recorder(&self) -> &Recorder {
+        &self.load.recorder
+    }
+}

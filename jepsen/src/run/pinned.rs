@@ -1,0 +1,230 @@
+//! A client that talks to one node only, straight over gRPC.
+//!
+//! Invariant: each operation is one request, never retried and never sent
+//! elsewhere, so the history says exactly which node was asked and for how long.
+
+use std::{error::Error, io, iter, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use asof_proto::{
+    limits::MAX_MESSAGE_BYTES,
+    v1::{
+        self, Reason, Refusal, admin_client::AdminClient, append_request::Payload,
+        append_response::Outcome, log_client::LogClient, read_request,
+    },
+};
+use tokio::time::timeout;
+use tonic::{
+    Status,
+    transport::{Channel, Endpoint},
+};
+
+use super::{TOPIC, recorder::Recorder};
+use crate::{
+    history::{Call, Reply, Step},
+    payload,
+};
+
+/// How much longer than it told the node a client waits for the node's refusal.
+const SLACK: Duration = Duration::from_millis(100);
+
+/// How long a writer waits.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// It tells the node, which should refuse in time.
+    Stated(Duration),
+    /// It tells the node that it will wait much longer, and leaves.
+    Unstated(Duration),
+}
+
+#[derive(Clone)]
+pub struct Pinned {
+    pub node: u32,
+    channel: Channel,
+    recorder: Recorder,
+}
+
+impl Pinned {
+    /// Connects when first used, and again whenever the connection is lost.
+    pub fn new(node: u32, address: &str, recorder: &Recorder) -> Result<Self> {
+        let channel = Endpoint::from_shared(format!("http://{address}"))?.connect_lazy();
+        Ok(Self { node, channel, recorder: recorder.clone() })
+    }
+
+    /// Appends a new batch, and says whether it was acknowledged.
+    pub async fn append(
+        &self,
+        partition: u32,
+        count: usize,
+        large: bool,
+        patience: Patience,
+    ) -> bool {
+        let values = self.recorder.values(count, large);
+        let records = values.iter().copied().map(payload::record).collect();
+        let (told, wait) = match patience {
+            Patience::Stated(wait) => (wait, wait + SLACK),
+            Patience::Unstated(wait) => (Duration::from_secs(30), wait),
+        };
+        let request = v1::AppendRequest {
+            topic: TOPIC.into(),
+            partition,
+            payload: Some(Payload::Records(v1::Records { records, producer: None })),
+            timeout_ms: told.as_millis() as u32,
+            ..Default::default()
+        };
+        self.operation(partition, Call::Append { values }, wait, async {
+            Ok(match self.log().append(request).await?.into_inner().outcome {
+                Some(Outcome::Committed(at)) => {
+                    Step::Ok(Reply::Appended { offset: at.offset, count: at.count.into() })
+                }
+                Some(Outcome::Refused(refusal)) => refused(refusal),
+                Some(Outcome::Unknown(unknown)) => Step::info(unknown.message),
+                None => Step::info("an answer without an outcome"),
+            })
+        })
+        .await
+    }
+
+    pub async fn end(&self, partition: u32, wait: Duration) -> bool {
+        let timeout_ms = wait.as_millis() as u32;
+        let request =
+            v1::OffsetsRequest { topic: TOPIC.into(), partitions: vec![partition], timeout_ms };
+        self.operation(partition, Call::End, wait + SLACK, async {
+            Ok(match self.log().offsets(request).await?.into_inner().partitions.first() {
+                Some(&v1::PartitionOffsets { end, leader: Some(_), .. }) => {
+                    Step::Ok(Reply::End { end })
+                }
+                Some(frozen) => Step::Fail { error: "frozen".into(), known_end: Some(frozen.end) },
+                None => Step::info("an answer without the partition"),
+            })
+        })
+        .await
+    }
+
+    /// Reads a range, or to the end if `until` is absent.
+    pub async fn read(
+        &self,
+        partition: u32,
+        from: u64,
+        until: Option<u64>,
+        wait: Duration,
+    ) -> bool {
+        let reading = self.records(partition, from, until, wait);
+        self.operation(partition, Call::Read { from, until }, wait + SLACK, reading).await
+    }
+
+    pub async fn final_read(&self, partition: u32, wait: Duration) -> bool {
+        self.operation(
+            partition,
+            Call::FinalRead,
+            wait + SLACK,
+            self.records(partition, 0, None, wait),
+        )
+        .await
+    }
+
+    pub async fn create_topic(&self, request: v1::CreateTopicRequest) -> Result<()> {
+        let wait = Duration::from_millis(request.timeout_ms.into()) + SLACK;
+        within(wait, self.admin().create_topic(request)).await.map(drop)
+    }
+
+    pub async fn describe(&self, wait: Duration) -> Result<v1::DescribeTopicResponse> {
+        let request = v1::DescribeTopicRequest { name: TOPIC.into(), timeout_ms: 50 };
+        Ok(within(wait, self.admin().describe_topic(request)).await?.into_inner())
+    }
+
+    pub async fn status(&self, all: bool, wait: Duration) -> Result<v1::StatusResponse> {
+        Ok(within(wait, self.admin().status(v1::StatusRequest { all })).await?.into_inner())
+    }
+
+    /// Has every node check its files, and returns the last word on each.
+    pub async fn verify(&self, wait: Duration) -> Result<Vec<v1::NodeVerification>> {
+        within(wait, async {
+            let mut reports = self.admin().verify(v1::VerifyRequest {}).await?.into_inner();
+            let mut last = Vec::new();
+            while let Some(report) = reports.message().await? {
+                last = report.nodes;
+            }
+            Ok(last)
+        })
+        .await
+    }
+
+    async fn records(
+        &self,
+        partition: u32,
+        from: u64,
+        until: Option<u64>,
+        wait: Duration,
+    ) -> Result<Step, Status> {
+        let request = v1::ReadRequest {
+            topic: TOPIC.into(),
+            partition,
+            from: Some(read_request::From::FromOffset(from)),
+            until: Some(
+                until.map_or(read_request::Until::UntilEnd(true), read_request::Until::UntilOffset),
+            ),
+            timeout_ms: wait.as_millis() as u32,
+            ..Default::default()
+        };
+        let mut responses = self.log().read(request).await?.into_inner();
+        let (mut records, mut as_of, mut end) = (Vec::new(), 0, None);
+        while let Some(response) = responses.message().await? {
+            records.extend(response.records.iter().map(payload::identify));
+            (as_of, end) = (as_of.max(response.as_of), end.or(response.until));
+        }
+        Ok(match (until, end) {
+            (None, None) => Step::info("a read to the end that never named the end"),
+            _ => Step::Ok(Reply::Records { records, as_of, end: end.filter(|_| until.is_none()) }),
+        })
+    }
+
+    /// Records one request as a process of its own.
+    async fn operation(
+        &self,
+        partition: u32,
+        call: Call,
+        wait: Duration,
+        request: impl Future<Output = Result<Step, Status>>,
+    ) -> bool {
+        let pending = self.recorder.invoke(self.recorder.actor(Some(self.node), partition), call);
+        pending.complete(match timeout(wait, request).await {
+            Ok(Ok(step)) => step,
+            Ok(Err(status)) => match Refusal::from_status(&status) {
+                Some(refusal) => refused(refusal),
+                None if never_sent(&status) => Step::fail("connection refused"),
+                None => Step::info(status.message()),
+            },
+            Err(_) => Step::info("timed out"),
+        })
+    }
+
+    fn log(&self) -> LogClient<Channel> {
+        LogClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::new(self.channel.clone())
+    }
+}
+
+fn refused(refusal: Refusal) -> Step {
+    match (refusal.reason(), refusal.end) {
+        // "Beyond the end" states the end as exact, and is held to that.
+        (Reason::OutOfRange, Some(end)) => Step::Ok(Reply::End { end }),
+        (reason, known_end) => Step::Fail { error: format!("{reason:?}: {refusal}"), known_end },
+    }
+}
+
+fn never_sent(status: &Status) -> bool {
+    iter::successors(status.source(), |&error| error.source())
+        .filter_map(|error| error.downcast_ref::<io::Error>())
+        .any(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+async fn within<T>(wait: Duration, call: impl Future<Output = Result<T, Status>>) -> Result<T> {
+    timeout(wait, call)
+        .await
+        .context("no answer")?
+        .map_err(|status| anyhow!("{}", status.message()))
+}

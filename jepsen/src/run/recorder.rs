@@ -1,0 +1,112 @@
+//! The history of a live run, shared by all its clients.
+//!
+//! Invariant: the time is read under the history's lock, so order and time
+//! agree; and every invocation is completed, as unknown if its client is dropped.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use parking_lot::Mutex;
+
+use crate::{
+    history::{Actor, Call, History, Note, OpId, Reply, Step, Value},
+    payload::Values,
+};
+
+#[derive(Clone)]
+pub struct Recorder {
+    began: Instant,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    history: History,
+    values: Values,
+    processes: u32,
+    acknowledged_ends: BTreeMap<u32, u64>,
+    polled_ends: BTreeMap<u32, u64>,
+}
+
+impl Recorder {
+    pub fn new() -> Self {
+        Self { began: Instant::now(), state: Arc::default() }
+    }
+
+    /// A process that has not acted before.
+    pub fn actor(&self, node: Option<u32>, partition: u32) -> Actor {
+        let mut state = self.state.lock();
+        state.processes += 1;
+        Actor { process: state.processes, node, partition: Some(partition) }
+    }
+
+    /// The values of a new batch, whose first record may be large.
+    pub fn values(&self, count: usize, large: bool) -> Vec<Value> {
+        let mut state = self.state.lock();
+        (0..count).map(|nth| state.values.fresh(large && nth == 0)).collect()
+    }
+
+    /// Where the last acknowledged batch ends.
+    pub fn acknowledged_end(&self, partition: u32) -> u64 {
+        self.state.lock().acknowledged_ends.get(&partition).copied().unwrap_or(0)
+    }
+
+    /// How far the tailing consumers have come.
+    pub fn polled_end(&self, partition: u32) -> u64 {
+        self.state.lock().polled_ends.get(&partition).copied().unwrap_or(0)
+    }
+
+    pub fn invoke(&self, actor: Actor, call: Call) -> Pending {
+        let is_poll = matches!(call, Call::Poll { .. });
+        let id = self.state.lock().history.invoke(self.now_ns(), actor, call);
+        Pending { id, partition: actor.partition, is_poll, recorder: self.clone(), outcome: None }
+    }
+
+    pub fn note(&self, note: Note) {
+        self.state.lock().history.note(self.now_ns(), note);
+    }
+
+    pub fn take(&self) -> History {
+        std::mem::take(&mut self.state.lock().history)
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.began.elapsed().as_nanos() as u64
+    }
+}
+
+/// An operation that has been invoked.
+pub struct Pending {
+    pub id: OpId,
+    partition: Option<u32>,
+    is_poll: bool,
+    recorder: Recorder,
+    outcome: Option<Step>,
+}
+
+impl Pending {
+    /// Records the outcome, and says whether it is a success.
+    pub fn complete(mut self, outcome: Step) -> bool {
+        matches!(self.outcome.insert(outcome), Step::Ok(_))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let outcome = self.outcome.take().unwrap_or_else(|| Step::info("the client left"));
+        let mut state = self.recorder.state.lock();
+        let reached = match &outcome {
+            Step::Ok(Reply::Appended { offset, count }) => {
+                Some((&mut state.acknowledged_ends, offset.saturating_add(*count)))
+            }
+            Step::Ok(Reply::Records { records, .. }) if self.is_poll => {
+                records.last().map(|last| (&mut state.polled_ends, last.offset.saturating_add(1)))
+            }
+            _ => None,
+        };
+        if let (Some((ends, reached)), Some(partition)) = (reached, self.partition) {
+            let end = ends.entry(partition).or_default();
+            *end = reached.max(*end);
+        }
+        state.history.complete(self.recorder.now_ns(), self.id, outcome);
+    }
+}

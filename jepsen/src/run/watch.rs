@@ -1,0 +1,235 @@
+//! What the harness demands of a cluster, and waits for.
+//!
+//! Invariant: every wait is on a condition and has one generous bound. It ends
+//! in a violation that says what was last seen, or at once if a node has crashed.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use asof_proto::v1::{CreateTopicRequest, PartitionStatus, StatusResponse};
+use futures_util::future::{join_all, select_ok, try_join_all};
+use tokio::{runtime::Runtime, time::sleep};
+
+use super::{
+    Options, TOPIC, Violation,
+    pinned::{Patience, Pinned},
+    recorder::Recorder,
+    testbed::Testbed,
+    workload::Load,
+};
+use crate::{check::Anomaly, schedule::World};
+
+const POLL: Duration = Duration::from_millis(40);
+const ANSWER: Duration = Duration::from_secs(3);
+const PROBE: Duration = Duration::from_millis(500);
+/// A cut may unseat a group's leader once, and balancing may move it once more.
+const CALM_ELECTIONS: u32 = 2;
+
+pub struct Watch<'a> {
+    runtime: &'a Runtime,
+    nodes: Vec<Pinned>,
+    partitions: u32,
+    patience: Duration,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(runtime: &'a Runtime, load: &Load, patience: Duration) -> Result<Self> {
+        let _entered = runtime.enter();
+        let nodes = (1..).zip(&load.addresses).map(|(id, at)| Pinned::new(id, at, &load.recorder));
+        Ok(Self {
+            runtime,
+            nodes: nodes.collect::<Result<_>>()?,
+            partitions: load.partitions,
+            patience,
+        })
+    }
+
+    /// Waits for the cluster to form, and creates the topic. Returns each partition's replicas.
+    pub fn set_up(&self, testbed: &mut Testbed<'_>, options: &Options) -> Result<Vec<Vec<u32>>> {
+        self.health(testbed)?;
+        let request = CreateTopicRequest {
+            name: TOPIC.into(),
+            partitions: Some(options.partitions),
+            replicas: Some(options.replicas),
+            timeout_ms: ANSWER.as_millis() as u32,
+            request_id: 1,
+            ..Default::default()
+        };
+        let routes =
+            self.until(testbed, Anomaly::NoProgress, "the topic was not created", async || {
+                self.nodes[0].create_topic(request.clone()).await?;
+                Ok(self.nodes[0].describe(ANSWER).await?.routes)
+            })?;
+        self.health(testbed)?;
+        Ok(routes.into_iter().map(|route| route.replicas).collect())
+    }
+
+    /// Each partition's leader.
+    pub fn leaders(&self, testbed: &mut Testbed<'_>) -> Result<Vec<u32>> {
+        self.until(testbed, Anomaly::NoProgress, "a whole cluster lacks a leader", async || {
+            self.leaders_seen_by(&self.nodes[0]).await
+        })
+    }
+
+    /// Every node finds every replica current.
+    pub fn health(&self, testbed: &mut Testbed<'_>) -> Result<()> {
+        self.until(testbed, Anomaly::NoProgress, "the cluster did not become healthy", async || {
+            for node in &self.nodes {
+                let status = node
+                    .status(false, ANSWER)
+                    .await
+                    .with_context(|| format!("node {}", node.node))?;
+                ensure!(status.healthy, "node {} says {}", node.node, complaints(&status));
+            }
+            Ok(())
+        })
+    }
+
+    /// Every node has checked all its files, and none is left damaged.
+    pub fn repair(&self, testbed: &mut Testbed<'_>) -> Result<()> {
+        self.health(testbed)?;
+        self.until(testbed, Anomaly::Unrepaired, "verifying the files failed", async || {
+            let reports = self.nodes[0].verify(self.patience).await?;
+            let sound = reports.iter().filter(|report| report.done && report.problems.is_empty());
+            ensure!(sound.count() == self.nodes.len(), "{reports:?}");
+            Ok(())
+        })?;
+        self.health(testbed)
+    }
+
+    /// Every partition that surely has a quorum commits a new batch, through any running node.
+    pub fn commits(&self, testbed: &mut Testbed<'_>, world: &World) -> Result<()> {
+        let running = world.running();
+        let commit = async |partition: u32| {
+            let nodes = self.nodes.iter().filter(|node| running.contains(&node.node));
+            let attempts = (0..).zip(nodes).map(|(nth, node)| {
+                Box::pin(async move {
+                    sleep(POLL * nth).await;
+                    node.append(partition, 1, false, Patience::Stated(PROBE))
+                        .await
+                        .then_some(())
+                        .ok_or(())
+                })
+            });
+            select_ok(attempts).await.is_ok()
+        };
+        let mut waiting: Vec<u32> =
+            (0..self.partitions).filter(|&p| world.surely_live(p)).collect();
+        self.until(
+            testbed,
+            Anomaly::NoProgress,
+            "no write committed despite a quorum",
+            async || {
+                let mut committed = join_all(waiting.iter().map(|&p| commit(p))).await.into_iter();
+                waiting.retain(|_| committed.next() == Some(false));
+                ensure!(waiting.is_empty(), "partitions {waiting:?}");
+                Ok(())
+            },
+        )
+    }
+
+    /// The tailing consumers receive all that has been acknowledged so far.
+    pub fn consumers(&self, testbed: &mut Testbed<'_>, recorder: &Recorder) -> Result<()> {
+        let ends: Vec<u64> = (0..self.partitions).map(|p| recorder.acknowledged_end(p)).collect();
+        self.until(testbed, Anomaly::NoProgress, "a consumer did not catch up", async || {
+            for (partition, &end) in (0..).zip(&ends) {
+                let reached = recorder.polled_end(partition);
+                ensure!(reached >= end, "partition {partition} is read to {reached} of {end}");
+            }
+            Ok(())
+        })
+    }
+
+    /// Another node finds that `old` leads nothing, and that nothing is frozen.
+    pub fn replaced(&self, testbed: &mut Testbed<'_>, old: u32) -> Result<()> {
+        let witness = self.nodes.iter().find(|node| node.node != old).context("no other node")?;
+        self.until(
+            testbed,
+            Anomaly::NoProgress,
+            &format!("node {old} was not replaced"),
+            async || {
+                let leaders = self.leaders_seen_by(witness).await?;
+                ensure!(!leaders.contains(&old), "the leaders are {leaders:?}");
+                Ok(())
+            },
+        )
+    }
+
+    /// No group holds more than a couple of elections in this much time.
+    pub fn calm(&self, testbed: &mut Testbed<'_>, duration: Duration) -> Result<()> {
+        let before = testbed.elections()?;
+        ensure!(
+            !before.is_empty(),
+            "cannot count elections: the nodes' logs have no `leading` line"
+        );
+        thread::sleep(duration);
+        for (group, total) in testbed.elections()? {
+            let count = total - before.get(&group).unwrap_or(&0);
+            let message = format!("group {group} had {count} new leaders in {duration:?}");
+            ensure!(count <= CALM_ELECTIONS, Violation(Anomaly::ElectionStorm, message));
+        }
+        Ok(())
+    }
+
+    /// Reads every partition whole from each of its replicas.
+    pub fn final_reads(&self, testbed: &mut Testbed<'_>, replicas: &[Vec<u32>]) -> Result<()> {
+        for node in &self.nodes {
+            let held = || (0..).zip(replicas).filter(|(_, holders)| holders.contains(&node.node));
+            self.until(testbed, Anomaly::NoProgress, "a final read failed", async || {
+                try_join_all(held().map(async |(partition, _)| {
+                    let read = node.final_read(partition, self.patience).await;
+                    ensure!(read, "partition {partition} on node {}", node.node);
+                    Ok(())
+                }))
+                .await
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn leaders_seen_by(&self, node: &Pinned) -> Result<Vec<u32>> {
+        let status = node.status(true, ANSWER).await?;
+        let ours = status.partitions.iter().filter(|partition| partition.topic == TOPIC);
+        let leaders: Vec<u32> = ours.filter_map(|partition| partition.leader).collect();
+        ensure!(leaders.len() == self.partitions as usize, "{}", complaints(&status));
+        Ok(leaders)
+    }
+
+    fn until<T>(
+        &self,
+        testbed: &mut Testbed<'_>,
+        anomaly: Anomaly,
+        what: &str,
+        mut attempt: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            testbed.expect_no_exit()?;
+            match self.runtime.block_on(attempt()) {
+                Ok(found) => return Ok(found),
+                Err(_) if Instant::now() < deadline => thread::sleep(POLL),
+                Err(last) => bail!(Violation(
+                    anomaly,
+                    format!("{what} within {:?}: {last:#}", self.patience)
+                )),
+            }
+        }
+    }
+}
+
+fn complaints(status: &StatusResponse) -> String {
+    let describe = |group: &PartitionStatus| {
+        let replicas =
+            group.replicas.iter().map(|r| format!("{} {:?} at {}", r.node, r.state(), r.end));
+        let name = match group.topic.as_str() {
+            "" => "metadata".into(),
+            _ => format!("partition {}", group.partition),
+        };
+        let leader = group.leader.map_or("frozen".into(), |leader| format!("led by {leader}"));
+        format!("{name} {leader} ({})", replicas.collect::<Vec<_>>().join(", "))
+    };
+    status.metadata.iter().chain(&status.partitions).map(describe).collect::<Vec<_>>().join("; ")
+}
