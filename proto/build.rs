@@ -6,7 +6,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = protox::compile(["asof/v1/log.proto", "asof/v1/admin.proto"], ["proto"])?;
+    let sources = ["asof/v1/log.proto", "asof/v1/admin.proto", "asof/v1/group.proto"];
+    let files = protox::compile(sources, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
     tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(files)?;
