@@ -116,6 +116,11 @@ impl GroupLog {
         });
     }
 
+    /// Has the next entry start a new segment, so that a purge up to here frees all the space.
+    pub fn roll(&self) {
+        self.group.live.lock().state.seal();
+    }
+
     /// Drops the entry at `index` and all after it.
     pub fn truncate_from(&self, index: LogIndex, done: Done) {
         self.change(Change::Truncate(index), done);

@@ -15,7 +15,10 @@
 //! | A purge races with a closed stream's read | A read for replication whose start is gone returns nothing |
 //! | A checkpoint ahead of the durable log makes start-up purge the log | The store refuses such a checkpoint or commit index |
 //! | A wiped follower is never repaired, and still counts | It has a new id, and joins as a learner |
-//! | A follower that is sent a snapshot drops the log before it | No snapshot is ever built or sent |
+//! | A follower that is sent a snapshot drops the log before it | A snapshot stands where the log was folded, never at its tip |
+//! | A stream that waits for its peer holds back a purge | The wait ends when a purge is due |
+//! | Installing a snapshot races with appends and applies | They finish first, the reply waits for the flush, and one that the log holds is skipped |
+//! | Start-up misses a snapshot older than the purge point | The purge point is the snapshot |
 
 use std::sync::Arc;
 

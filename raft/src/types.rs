@@ -28,12 +28,15 @@ pub(crate) type RaftMembership = openraft::Membership<ReplicaId, ()>;
 const KIND_BLANK: u8 = 0;
 const KIND_MEMBERSHIP: u8 = 1;
 const KIND_COMMAND: u8 = 2;
+const KIND_FOLD: u8 = 3;
 
 /// What a leader proposes and every replica applies.
 #[derive(Clone, Debug)]
 pub struct Command {
     body: Body,
     records: Option<RecordSpan>,
+    /// The body is a [`wire::Fold`], which the machine never sees as a command.
+    pub(crate) is_fold: bool,
     /// Counts a command that was read for a lagging follower against the node's bound,
     /// for as long as it is in memory.
     pub(crate) reservation: Option<Arc<OwnedSemaphorePermit>>,
@@ -42,7 +45,11 @@ pub struct Command {
 impl Command {
     /// A command, and the offsets of the records in it, if any.
     pub fn new(body: Bytes, records: Option<RecordSpan>) -> Self {
-        Self { body: Body::new(body), records, reservation: None }
+        Self { body: Body::new(body), records, is_fold: false, reservation: None }
+    }
+
+    pub(crate) fn fold(fold: &wire::Fold) -> Self {
+        Self { is_fold: true, ..Self::new(fold.encode_to_vec().into(), None) }
     }
 
     /// The bytes that were proposed.
@@ -102,8 +109,8 @@ pub(crate) fn log_entry(entry: RaftEntry) -> Entry {
             Entry { id, kind: KIND_BLANK, records: None, body: Body::new(Bytes::new()) }
         }
         EntryPayload::Membership(membership) => membership_entry(id, &(&membership).into()),
-        EntryPayload::Normal(Command { body, records, .. }) => {
-            Entry { id, kind: KIND_COMMAND, records, body }
+        EntryPayload::Normal(Command { body, records, is_fold, .. }) => {
+            Entry { id, kind: if is_fold { KIND_FOLD } else { KIND_COMMAND }, records, body }
         }
     }
 }
@@ -116,7 +123,10 @@ pub(crate) fn raft_entry(entry: Entry) -> io::Result<RaftEntry> {
             let members = Members::from(wire::Membership::decode(body.bytes().clone())?);
             EntryPayload::Membership(members.into())
         }
-        KIND_COMMAND => EntryPayload::Normal(Command { body, records, reservation: None }),
+        KIND_COMMAND | KIND_FOLD => {
+            let is_fold = kind == KIND_FOLD;
+            EntryPayload::Normal(Command { body, records, is_fold, reservation: None })
+        }
         _ => return Err(io::Error::other(format!("entry {id} is of an unknown kind, {kind}"))),
     };
     Ok(RaftEntry { log_id: raft_id(id), payload })

@@ -269,6 +269,17 @@ impl Batch {
         Self { bytes: bytes.into(), compression: self.compression }
     }
 
+    /// A copy of the batch whose records all carry the log's time, with a fresh checksum.
+    #[must_use]
+    pub fn with_append_time(&self, time_ms: i64) -> Self {
+        let mut bytes = self.bytes.to_vec();
+        let attributes = u16::from_be_bytes(field(&bytes, at::ATTRIBUTES)) | LOG_APPEND_TIME_BIT;
+        put(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
+        put(&mut bytes, at::MAX_TIMESTAMP, time_ms.to_be_bytes());
+        sign(&mut bytes, self.stamp());
+        Self { bytes: bytes.into(), compression: self.compression }
+    }
+
     fn has(&self, bit: u16) -> bool {
         u16::from_be_bytes(field(&self.bytes, at::ATTRIBUTES)) & bit != 0
     }

@@ -22,6 +22,7 @@ use crate::{
     wire,
 };
 
+const MAX_FOLD_BYTES: usize = asof_proto::limits::MAX_BATCH_BYTES;
 /// A checkpoint is due after this much log, or eight times its own size if that is more.
 const CHECKPOINT_BYTES: usize = 16 << 20;
 /// What replaying an entry costs besides its bytes, as a number of bytes.
@@ -39,13 +40,24 @@ pub trait Machine: Send + Sync + 'static {
     fn restore(&self, state: Bytes) -> io::Result<()>;
 }
 
+/// A snapshot that says only where the log starts. A fold further on brings the rest.
+pub(crate) fn snapshot_at(id: LogId) -> SnapshotMetaOf<Types> {
+    SnapshotMeta { last_log_id: Some(types::raft_id(id)), last_membership: <_>::default() }
+}
+
 #[derive(Default)]
 struct Progress {
     applied: Option<LogId>,
     membership: StoredMembershipOf<Types>,
     unsaved_bytes: usize,
     state_bytes: usize,
-    snapshot: Option<(SnapshotMetaOf<Types>, Bytes)>,
+    /// The machine has missed commands, and waits for a fold.
+    is_blind: bool,
+    /// How far the folds applied so far let the log be dropped.
+    folded: Option<LogId>,
+    /// What openraft is to take for its next snapshot, and what it has taken.
+    offered: Option<LogId>,
+    snapshot: Option<SnapshotMetaOf<Types>>,
 }
 
 #[derive(Clone)]
@@ -64,8 +76,12 @@ impl Applier {
     /// Starts from the newest checkpoint. Without a usable one, the log is replayed whole.
     pub(crate) async fn load_checkpoint(&self) {
         let log = self.local.log.clone();
+        let purged = log.purged();
+        if let Some(purged) = purged {
+            self.skip_to(&snapshot_at(purged));
+        }
         let load = blocking(&*self.local.shared.env, move || log.load_checkpoint());
-        let Some((at, bytes)) = load.await else { return };
+        let Some((at, bytes)) = load.await.filter(|(at, _)| Some(*at) >= purged) else { return };
         let restored = wire::Checkpoint::decode(bytes).map_err(io::Error::from).and_then(|saved| {
             let members = Members::from(saved.membership.unwrap_or_default());
             let membership =
@@ -88,6 +104,9 @@ impl Applier {
         let (at, checkpoint) = {
             let mut progress = self.progress.lock();
             let (Some(at), 1..) = (progress.applied, progress.unsaved_bytes) else { return Ok(()) };
+            if progress.is_blind {
+                return Ok(());
+            }
             let machine = self.machine.save()?;
             (progress.unsaved_bytes, progress.state_bytes) = (0, machine.len());
             let members = Members::from(progress.membership.membership());
@@ -104,19 +123,28 @@ impl Applier {
 
     pub(crate) fn is_checkpoint_due(&self) -> bool {
         let progress = self.progress.lock();
-        progress.unsaved_bytes >= CHECKPOINT_BYTES.max(progress.state_bytes * 8)
+        !progress.is_blind && progress.unsaved_bytes >= CHECKPOINT_BYTES.max(progress.state_bytes * 8)
     }
 
     pub(crate) fn apply_entry(&self, entry: RaftEntry) -> io::Result<Bytes> {
         let id = types::log_id(entry.log_id);
         let mut progress = self.progress.lock();
-        let is_new_term = progress.applied.is_none_or(|applied| applied.term != id.term);
+        let mut is_news = progress.applied.is_none_or(|applied| applied.term != id.term);
         let mut answer = Bytes::new();
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(membership) => {
                 progress.membership = StoredMembership::new(Some(entry.log_id), membership);
             }
+            EntryPayload::Normal(command) if command.is_fold => {
+                let fold = wire::Fold::decode(command.body().clone())?;
+                if progress.is_blind {
+                    self.machine.restore(fold.machine)?;
+                }
+                progress.folded = progress.folded.max(fold.through.map(Into::into));
+                (progress.is_blind, is_news) = (false, true);
+            }
+            EntryPayload::Normal(_) if progress.is_blind => {}
             EntryPayload::Normal(command) => {
                 answer = self.machine.apply(id.index, &command)?;
                 progress.unsaved_bytes += command.body().len();
@@ -126,7 +154,7 @@ impl Applier {
         progress.applied = Some(id);
         drop(progress);
         self.local.applied.send_replace(Some(id));
-        if is_new_term || self.is_checkpoint_due() {
+        if is_news || self.is_checkpoint_due() {
             self.local.wake();
         }
         Ok(answer)
@@ -140,14 +168,41 @@ impl Applier {
     ) -> io::Result<()> {
         let mut progress = self.progress.lock();
         self.machine.restore(state)?;
-        (progress.applied, progress.membership) = (at, membership);
+        (progress.applied, progress.membership, progress.is_blind) = (at, membership, false);
         self.local.applied.send_replace(at);
         Ok(())
+    }
+
+    /// Goes on after entries that will never be seen.
+    pub(crate) fn skip_to(&self, snapshot: &SnapshotMetaOf<Types>) {
+        let mut progress = self.progress.lock();
+        progress.applied = snapshot.last_log_id.map(types::log_id);
+        progress.membership = snapshot.last_membership.clone();
+        (progress.snapshot, progress.is_blind) = (Some(snapshot.clone()), true);
+        self.local.applied.send_replace(progress.applied);
+    }
+
+    pub(crate) fn fold_command(&self, through: LogId) -> io::Result<Command> {
+        let machine = self.machine.save()?;
+        if machine.len() > MAX_FOLD_BYTES {
+            return Err(io::Error::other(format!("its state takes {} bytes", machine.len())));
+        }
+        Ok(Command::fold(&wire::Fold { through: Some(through.into()), machine }))
+    }
+
+    /// How far the log may be dropped, if it has not been.
+    pub(crate) fn purge_due(&self) -> Option<LogId> {
+        let folded = self.progress.lock().folded;
+        folded.filter(|&through| self.local.log.purged() < Some(through))
+    }
+
+    pub(crate) fn offer_snapshot(&self, at: LogId) {
+        self.progress.lock().offered = Some(at);
     }
 }
 
 impl RaftStateMachine<Types> for Applier {
-    type SnapshotData = Bytes;
+    type SnapshotData = ();
     type SnapshotBuilder = Self;
 
     async fn applied_state(
@@ -174,34 +229,29 @@ impl RaftStateMachine<Types> for Applier {
         self.clone()
     }
 
-    async fn install_snapshot(
-        &mut self,
-        meta: &SnapshotMetaOf<Types>,
-        state: Bytes,
-    ) -> io::Result<()> {
-        let at = meta.last_log_id.map(types::log_id);
-        self.restore(at, meta.last_membership.clone(), state.clone())?;
-        self.progress.lock().snapshot = Some((meta.clone(), state));
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, (): ()) -> io::Result<()> {
+        self.skip_to(meta);
         Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
-        let current = self.progress.lock().snapshot.clone();
-        Ok(current.map(|(meta, snapshot)| Snapshot { meta, snapshot }))
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {
+        Ok(self.progress.lock().snapshot.clone().map(|meta| Snapshot { meta, snapshot: () }))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for Applier {
-    type SnapshotData = Bytes;
+    type SnapshotData = ();
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
         let mut progress = self.progress.lock();
-        let meta = SnapshotMeta {
+        // Only openraft's storage suite asks for a snapshot that was not offered.
+        let meta = progress.offered.map(snapshot_at).unwrap_or_else(|| SnapshotMeta {
             last_log_id: progress.applied.map(types::raft_id),
             last_membership: progress.membership.clone(),
-        };
-        let snapshot = self.machine.save()?;
-        progress.snapshot = Some((meta.clone(), snapshot.clone()));
-        Ok(Snapshot { meta, snapshot })
+        });
+        if progress.snapshot.as_ref().is_none_or(|current| current.last_log_id < meta.last_log_id) {
+            progress.snapshot = Some(meta.clone());
+        }
+        Ok(Snapshot { meta, snapshot: () })
     }
 }

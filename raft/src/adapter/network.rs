@@ -2,10 +2,8 @@
 
 use std::{iter, sync::Arc, time::Duration};
 
-use asof_proto::GroupId;
-use bytes::Bytes;
 use futures_util::{
-    FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
+    FutureExt, Stream, TryFutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
 };
 use openraft::{
     RaftNetworkFactory,
@@ -23,7 +21,7 @@ use prost::Message;
 
 use crate::{
     LinkDown, ReplicaId, guards,
-    host::Shared,
+    replica::Local,
     peer::{Session, session::WINDOW_BYTES},
     types::{self, RaftVote, Types},
     wire::{self, Body},
@@ -37,10 +35,7 @@ const BACKOFF_MAX: Duration = Duration::from_secs(1);
 type Rpc<T> = Result<T, RPCError<Types>>;
 
 #[derive(Clone)]
-pub(crate) struct Network {
-    pub shared: Arc<Shared>,
-    pub group: GroupId,
-}
+pub(crate) struct Network(pub Arc<Local>);
 
 pub(crate) struct Follower {
     network: Network,
@@ -61,7 +56,7 @@ fn unreachable(why: impl ToString) -> RPCError<Types> {
 
 impl Follower {
     fn session(&self) -> Result<Arc<Session>, LinkDown> {
-        self.network.shared.peers.member(self.target).ok_or(LinkDown)
+        self.network.0.shared.peers.member(self.target).ok_or(LinkDown)
     }
 
     /// Sends a request once the peer has room for it, and returns its reply to come.
@@ -81,7 +76,7 @@ impl Follower {
         };
         let bytes = u32::try_from(append.encoded_len()).unwrap_or(u32::MAX).min(WINDOW_BYTES);
         let room = session.window.clone().acquire_many_owned(bytes).await.map_err(unreachable)?;
-        let sent = session.bulk.send(Some(self.network.group), Body::Append(append)).await;
+        let sent = session.bulk.send(Some(self.network.0.log.id()), Body::Append(append)).await;
         let reply = sent.map_err(unreachable)?;
         Ok(async move {
             let _room = room;
@@ -111,11 +106,19 @@ impl NetStreamAppend<Types> for Follower {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let this = &*self;
-        // The wait is part of the stream, where openraft can cancel it.
-        let replies = this.network.shared.peers.wait_for(this.target).map(move |()| {
-            requests.then(move |request| this.send(request)).try_buffered(PIPELINE_REQUESTS)
-        });
-        std::future::ready(Ok(replies.flatten_stream().boxed())).boxed()
+        // The wait is part of the stream, where openraft can cancel it. It holds a purge back,
+        // so it ends when one is due.
+        let replies = async move {
+            let local = &this.network.0;
+            let mut purge_due = local.purge_due.subscribe();
+            tokio::select! {
+                biased;
+                () = local.shared.peers.wait_for(this.target) => {}
+                _ = purge_due.changed() => return Err(unreachable(LinkDown)),
+            }
+            Ok(requests.then(move |request| this.send(request)).try_buffered(PIPELINE_REQUESTS))
+        };
+        std::future::ready(Ok(replies.try_flatten_stream().boxed())).boxed()
     }
 }
 
@@ -130,7 +133,7 @@ impl NetVote<Types> for Follower {
             last: request.last_log_id.map(Into::into),
         };
         let session = self.session().map_err(unreachable)?;
-        match session.control.call(Some(self.network.group), Body::Ballot(ballot)).await {
+        match session.control.call(Some(self.network.0.log.id()), Body::Ballot(ballot)).await {
             Ok(Body::Voted(wire::Voted { vote: Some(vote), last, granted })) => {
                 Ok(VoteResponse::new(RaftVote::from(vote), last.map(Into::into), granted))
             }
@@ -147,16 +150,32 @@ impl NetBackoff<Types> for Follower {
 }
 
 impl NetSnapshot<Types> for Follower {
-    type SnapshotData = Bytes;
+    type SnapshotData = ();
 
     async fn full_snapshot(
         &mut self,
-        _: RaftVote,
-        _: SnapshotOf<Types, Bytes>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
+        vote: RaftVote,
+        snapshot: SnapshotOf<Types, ()>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(Unreachable::from_string("logs are kept whole, so followers are sent entries").into())
+        let local = &self.network.0;
+        let through = snapshot.meta.last_log_id.map(Into::into);
+        let skip = Body::Skip(wire::Skip { vote: Some(vote.into()), through });
+        let answer = async {
+            local.shared.peers.wait_for(self.target).await;
+            self.session()?.bulk.call(Some(local.log.id()), skip).await
+        };
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            answer = answer => match answer {
+                Ok(Body::Voted(wire::Voted { vote: Some(vote), .. })) => {
+                    Ok(SnapshotResponse::new(vote.into()))
+                }
+                _ => Err(Unreachable::from_string("the replica did not skip ahead").into()),
+            },
+        }
     }
 }
 

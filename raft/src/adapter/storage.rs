@@ -150,7 +150,13 @@ impl RaftLogStorage<Types> for Storage {
     where
         I: IntoIterator<Item = RaftEntry> + Send,
     {
-        let entries = entries.into_iter().map(types::log_entry).collect();
+        let is_membership = |entry: &RaftEntry| matches!(entry.payload, EntryPayload::Membership(_));
+        let mut entries = entries.into_iter().peekable();
+        // A fold begins with one, and all that came before it may soon be dropped.
+        if entries.peek().is_some_and(is_membership) {
+            self.0.log.roll();
+        }
+        let entries = entries.map(types::log_entry).collect();
         if Bug::AckBeforeSync.is_planted(&*self.0.shared.env) {
             self.0.log.append(entries, Box::new(drop));
             flushed.io_completed(Ok(()));

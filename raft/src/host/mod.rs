@@ -229,6 +229,11 @@ impl Host {
         self.shared.peers.best_claim(group).map(|claim| claim.node)
     }
 
+    /// The same, with the term of its claim.
+    pub fn leader_and_term(&self, group: GroupId) -> Option<(NodeId, Term)> {
+        self.shared.peers.best_claim(group).map(|claim| (claim.node, claim.term))
+    }
+
     /// Signals whenever [`Self::leader`] or [`Self::peers`] may have changed.
     pub fn watch_routes(&self) -> watch::Receiver<()> {
         self.shared.peers.routes.subscribe()

@@ -29,6 +29,7 @@ impl Replica {
         match request {
             Body::Append(append) => self.answer_append(raft, append).await,
             Body::Ballot(ballot) => self.answer_ballot(raft, ballot).await,
+            Body::Skip(skip) => Box::pin(self.answer_skip(raft, skip)).await,
             Body::Confirm(confirm) => Some(self.answer_confirm(confirm)),
             Body::Canvass(_) => {
                 let standing = self.standing(raft);
@@ -68,6 +69,7 @@ impl Replica {
         }
         request.vote.committed.then_some(())?;
 
+        let _appending = self.0.appending.read().await;
         let mut appended = wire::Appended::default();
         match raft.append_entries(request).await.ok()? {
             AppendEntriesResponse::Success => appended.matching = last.map(Into::into),

@@ -37,6 +37,8 @@ pub(crate) struct Local {
     pub log: GroupLog,
     pub applied: watch::Sender<Option<LogId>>,
     pub stopped: CancellationToken,
+    /// Signals that streams to peers that are down must let go of the log.
+    pub purge_due: watch::Sender<()>,
     pub(super) woken: watch::Sender<()>,
     /// Held while damage is being mended.
     pub(super) mender: Mutex<()>,
@@ -51,6 +53,7 @@ impl Local {
             shared,
             log,
             applied: watch::Sender::default(),
+            purge_due: watch::Sender::default(),
             woken: watch::Sender::default(),
             mender: Mutex::default(),
             unmended: AtomicBool::new(false),

@@ -27,6 +27,8 @@ pub(super) enum Found {
     Copies(Vec<Entry>),
     /// A peer has committed a later term without it, so it can never commit.
     Overruled,
+    /// A peer has dropped its log through here, so the entry is no longer needed.
+    Purged(LogId),
     Nothing,
 }
 
@@ -35,15 +37,17 @@ pub(crate) async fn copies(shared: &Shared, group: GroupId, id: LogId) -> Body {
     let Some(log) = shared.store.group(group) else { return wire::NO };
     // Read in this order, an entry that arrives in between cannot look overruled.
     let committed = log.committed();
-    if log.id_at(id.index) != Some(id) {
-        let is_purged = log.purged().is_some_and(|purged| purged.index >= id.index);
-        let committed_without = committed.filter(|_| !is_purged).map(Into::into);
-        return Body::Copies(wire::Copies { entries: Vec::new(), committed_without });
+    let is_held = log.id_at(id.index) == Some(id);
+    if let Some(purged) = log.purged().filter(|purged| purged.index >= id.index) {
+        return Body::Copies(wire::Copies { purged: Some(purged.into()), ..<_>::default() });
+    } else if !is_held {
+        let committed_without = committed.map(Into::into);
+        return Body::Copies(wire::Copies { committed_without, ..<_>::default() });
     }
     let read = move || log.read(id.index..LogIndex(u64::MAX), READ_BYTES);
     let entries = blocking(&*shared.env, read).await.unwrap_or_default();
     let entries = entries.into_iter().map(Into::into).collect();
-    Body::Copies(wire::Copies { entries, committed_without: None })
+    Body::Copies(wire::Copies { entries, ..<_>::default() })
 }
 
 impl Local {
@@ -97,6 +101,8 @@ impl Local {
             }
             if copies.committed_without.is_some_and(|committed| committed.term > id.term.0) {
                 found = Found::Overruled;
+            } else if let Some(purged) = copies.purged {
+                found = Found::Purged(purged.into());
             }
         }
         found

@@ -2,8 +2,10 @@
 
 mod answer;
 mod election;
+mod fold;
 mod local;
 mod mend;
+mod recover;
 mod supervisor;
 
 use std::{
@@ -76,6 +78,8 @@ struct Inner {
     claim: watch::Sender<Option<Term>>,
     /// An election that this replica called or voted in is given until then to finish.
     election_until: Mutex<Option<Instant>>,
+    /// Shared by appends from the leader, and held alone while the log skips ahead.
+    appending: tokio::sync::RwLock<()>,
     supervisor: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -118,6 +122,7 @@ impl Replica {
             raft: OnceLock::new(),
             claim: watch::Sender::default(),
             election_until: Mutex::default(),
+            appending: <_>::default(),
             supervisor: Mutex::default(),
         }));
         *replica.0.supervisor.lock() = Some(tokio::spawn(replica.clone().supervise()));

@@ -1,27 +1,20 @@
 //! One task for each replica: starts it, then keeps its claim, its elections, its membership
 //! and its log in order. It sleeps, with no timer, while nothing needs doing.
 
-use std::{convert::Infallible, io, pin::pin, time::Duration};
+use std::{convert::Infallible, io, time::Duration};
 
 use asof_log::{LogIndex, Term};
-use futures_util::{TryStreamExt, future::join_all};
-use openraft::{ChangeMembers, ServerState, async_runtime::WatchReceiver};
+use futures_util::future::join_all;
+use openraft::{ChangeMembers, Precondition, ServerState, async_runtime::WatchReceiver};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{
-    Replica, Unreadable, answer::role, election::Canvass, local::RETRY_DELAY, mend::Found,
-};
+use super::{Replica, answer::role, election::Canvass, local::RETRY_DELAY};
 use crate::{
     Bug, Fault, ReplicaId,
-    adapter::{
-        network::Network,
-        storage::{READ_BYTES, Storage},
-    },
     env::durably,
-    guards,
     members::Change,
     peer::{Claim, SILENCE},
     types::{Raft, Types},
@@ -89,6 +82,7 @@ impl Replica {
             never = self.keep_led(raft) => match never {},
             never = self.keep_members(raft) => match never {},
             never = self.keep_log(raft) => match never {},
+            never = self.keep_purged(raft) => match never {},
             error = failure(raft) => Err(error),
         }
     }
@@ -98,47 +92,6 @@ impl Replica {
             woken: self.0.local.woken.subscribe(),
             liveness: self.0.local.shared.peers.liveness.subscribe(),
             role: raft.server_metrics(),
-        }
-    }
-
-    /// Brings the machine up to what is known to be committed, and starts openraft on a log
-    /// whose tail can be read.
-    async fn recover(&self) -> io::Result<Raft> {
-        let (local, applier) = (&self.0.local, &self.0.applier);
-        let next = |index: Option<LogIndex>| LogIndex(index.map_or(0, |index| index.0 + 1));
-        let storage = Storage(local.clone());
-        applier.load_checkpoint().await;
-        let committed = local.log.committed().map(|id| id.index);
-        let mut entries = pin!(storage.stream(next(self.applied())..next(committed)));
-        while let Some(entry) = entries.try_next().await? {
-            applier.apply_entry(entry)?;
-        }
-        self.check_tail(next(self.applied())).await?;
-        let network = Network { shared: local.shared.clone(), group: self.group() };
-        Raft::new(local.shared.me, guards::config(), network, storage, applier.clone())
-            .await
-            .map_err(io::Error::other)
-    }
-
-    /// Reads the entries that may not be committed. A damaged one that no peer holds is cut
-    /// off only on proof that it can never commit.
-    async fn check_tail(&self, mut from: LogIndex) -> io::Result<()> {
-        let local = &self.0.local;
-        loop {
-            match local.read(from..LogIndex(u64::MAX), READ_BYTES).await {
-                Ok(entries) => match entries.last() {
-                    Some(last) => from = LogIndex(last.id.index.0 + 1),
-                    None => return Ok(()),
-                },
-                Err(Unreadable::Damaged(id))
-                    if id.index >= from
-                        && matches!(local.ask_peers(id).await, Found::Overruled) =>
-                {
-                    durably(|done| local.log.truncate_from(id.index, done)).await?;
-                }
-                Err(Unreadable::Removed) => return Err(io::Error::other(Unreadable::Removed)),
-                Err(_) => sleep(RETRY_DELAY).await,
-            }
         }
     }
 
@@ -278,7 +231,7 @@ impl Replica {
     }
 
     async fn make(&self, raft: &Raft, change: Change) {
-        let (group, term) = (self.group(), self.leading());
+        let group = self.group();
         let change = match change {
             Change::AddLearner(learner) => {
                 tracing::info!(%group, %learner, "adding a new incarnation as a learner");
@@ -296,11 +249,33 @@ impl Replica {
             }
             Change::Finish(voters) => ChangeMembers::ReplaceAllVoters(voters),
         };
-        let Some(term) = term else { return };
-        let same_term =
-            openraft::Precondition::CommittedLeaderId { committed_leader_id: term.0.into() };
-        // Whatever did not happen is tried again by the next round, or the next leader.
-        drop(raft.change_membership_if(change, false, [same_term]).await);
+        if let Some(term) = self.leading() {
+            // Whatever did not happen is tried again by the next round, or the next leader.
+            self.change_members(raft, term, change).await;
+        }
+    }
+
+    /// The index of the membership entry, once it has committed in `term`.
+    pub(super) async fn change_members(
+        &self,
+        raft: &Raft,
+        term: Term,
+        change: ChangeMembers<ReplicaId, ()>,
+    ) -> Option<LogIndex> {
+        let same_term = Precondition::CommittedLeaderId { committed_leader_id: term.0.into() };
+        let written = raft.change_membership_if(change, false, [same_term]).await.ok()?;
+        Some(LogIndex(written.log_id.index))
+    }
+
+    /// Drops what has been folded away.
+    async fn keep_purged(&self, raft: &Raft) -> Infallible {
+        let mut woken = self.0.local.woken.subscribe();
+        loop {
+            if let Some(through) = self.0.applier.purge_due() {
+                Box::pin(self.purge(raft, through)).await;
+            }
+            drop(woken.changed().await);
+        }
     }
 
     /// Mends damage that anything has found, and saves checkpoints.

@@ -15,7 +15,7 @@ use openraft::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    cluster::{Cluster, GROUP, command, until},
+    cluster::{Cluster, command, until},
     suite::empty_storage,
 };
 use crate::{
@@ -88,7 +88,7 @@ async fn the_lease_neither_lapses_in_silence_nor_delays_an_election() {
 async fn a_stale_stream_does_not_pass_on_a_later_terms_commit() {
     let (cluster, [a, b, _]) = Cluster::of_three().await;
     let (sender, target) = (&cluster.nodes[&a].host, cluster.nodes[&b].host.me());
-    let mut network = Network { shared: sender.shared.clone(), group: GROUP };
+    let mut network = Network(cluster.replica(a).await.local().clone());
     let mut follower = network.new_client(target, &()).await;
     for (commit, is_sent) in [(id(0, 0), true), (id(9, 5), false)] {
         let request = AppendEntriesRequest {
@@ -169,7 +169,7 @@ async fn a_stream_to_a_dead_peer_waits_rather_than_fails() {
     let (mut cluster, [a, b, _]) = Cluster::of_three().await;
     let target = cluster.nodes[&b].host.me();
     cluster.crash(b).await;
-    let mut network = Network { shared: cluster.nodes[&a].host.shared.clone(), group: GROUP };
+    let mut network = Network(cluster.replica(a).await.local().clone());
     let mut follower = network.new_client(target, &()).await;
     let requests = stream::poll_fn(|_| panic!("a request was read for a peer that is down"));
     let option = RPCOption::new(Duration::from_secs(1));
@@ -238,4 +238,69 @@ async fn a_new_replica_gets_every_entry_of_a_long_log() {
     cluster.agree(&expected).await;
     let newcomer = cluster.replica(b).await;
     assert_eq!(newcomer.local().log.first_index(), Some(LogIndex(0)));
+}
+
+/// Writes "kept" while `b` is down, and folds away everything before it.
+async fn folded_without_b() -> (Cluster, [u32; 3], LogIndex) {
+    let (mut cluster, [a, b, c]) = Cluster::of_three().await;
+    cluster.crash(b).await;
+    cluster.write("dropped").await;
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    let through = leader.applied().unwrap();
+    cluster.write("kept").await;
+    leader.fold(term, Some(through)).await.unwrap();
+    for node in [a, c] {
+        let log = cluster.replica(node).await.local().log.clone();
+        until("the purge", || log.purged().filter(|purged| purged.index == through)).await;
+    }
+    (cluster, [a, b, c], through)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_follower_holds_back_no_purge_and_later_gets_every_retained_entry() {
+    for is_wiped in [false, true] {
+        let (mut cluster, [a, b, _], through) = folded_without_b().await;
+        if is_wiped {
+            cluster.disks[&b].wipe();
+        }
+        cluster.start(b).await;
+        cluster.agree(&["first", "dropped", "kept"]).await;
+        let entries = cluster.replica(b).await.read(LogIndex(through.0 + 1), 1).await.unwrap();
+        assert_eq!(entries[0].body.bytes(), "kept");
+        cluster.crash(a).await;
+        cluster.write("with its vote").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skip_is_durable_when_answered_and_ignored_if_the_log_holds_it() {
+    let (mut cluster, [a, b, c], through) = folded_without_b().await;
+    cluster.net.seen.lock().clear();
+    cluster.start(b).await;
+    let is_answered = || cluster.net.seen.lock().iter().any(|body| matches!(body, Body::Voted(_)));
+    until("the skip is answered", || is_answered().then_some(())).await;
+    cluster.hold(|_, _, _| true);
+    cluster.crash(b).await;
+    cluster.start(b).await;
+    assert_eq!(cluster.replica(b).await.local().log.purged().unwrap().index, through);
+
+    let (leader, follower) = (cluster.replica(a).await, cluster.replica(c).await);
+    let vote = leader.raft().unwrap().server_metrics().borrow_watched().vote;
+    let last = follower.local().log.last_id().map(Into::into);
+    let skip = Body::Skip(crate::wire::Skip { vote: Some(vote.into()), through: last });
+    assert!(follower.answer(skip).await.is_some());
+    assert_eq!(follower.local().log.purged().unwrap().index, through);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folded_group_restarts_everywhere_from_its_log_alone() {
+    let (mut cluster, [a, b, c], _) = folded_without_b().await;
+    for node in [a, c] {
+        cluster.crash(node).await;
+    }
+    for node in [a, b, c] {
+        cluster.start(node).await;
+    }
+    cluster.write("after").await;
+    cluster.agree(&["first", "dropped", "kept", "after"]).await;
 }

@@ -1,0 +1,75 @@
+//! Starting a replica: from its checkpoint, through its log, to a running openraft.
+
+use std::io;
+
+use asof_log::{LogId, LogIndex};
+use tokio::time::sleep;
+
+use super::{Replica, Unreadable, local::RETRY_DELAY, mend::Found};
+use crate::{
+    adapter::{
+        machine::snapshot_at,
+        network::Network,
+        storage::{READ_BYTES, Storage},
+    },
+    env::durably,
+    guards,
+    types::{self, Raft},
+};
+
+fn after(index: Option<LogIndex>) -> LogIndex {
+    LogIndex(index.map_or(0, |index| index.0 + 1))
+}
+
+impl Replica {
+    /// Applies what is known to be committed, and checks that the rest can be read.
+    pub(super) async fn recover(&self) -> io::Result<Raft> {
+        let (local, applier) = (&self.0.local, &self.0.applier);
+        applier.load_checkpoint().await;
+        let committed = local.log.committed().map(|id| id.index);
+        let mut from = after(self.applied());
+        loop {
+            match local.read(from..LogIndex(u64::MAX), READ_BYTES).await {
+                Ok(entries) if entries.is_empty() => break,
+                Ok(entries) => {
+                    for entry in entries {
+                        from = after(Some(entry.id.index));
+                        if Some(entry.id.index) <= committed {
+                            applier.apply_entry(types::raft_entry(entry)?)?;
+                        }
+                    }
+                    tokio::task::consume_budget().await;
+                }
+                Err(Unreadable::Damaged(id)) if self.do_without(id, from).await? => {
+                    from = from.max(after(self.applied()));
+                }
+                Err(Unreadable::Removed) => return Err(io::Error::other(Unreadable::Removed)),
+                Err(_) => sleep(RETRY_DELAY).await,
+            }
+        }
+        let (network, storage) = (Network(local.clone()), Storage(local.clone()));
+        Raft::new(local.shared.me, guards::config(), network, storage, applier.clone())
+            .await
+            .map_err(io::Error::other)
+    }
+
+    /// Gets rid of a damaged entry that no peer holds, on proof that it is not needed.
+    async fn do_without(&self, id: LogId, unread: LogIndex) -> io::Result<bool> {
+        let (local, log) = (&self.0.local, &self.0.local.log);
+        match local.ask_peers(id).await {
+            Found::Overruled if id.index >= unread => {
+                durably(|done| log.truncate_from(id.index, done)).await?;
+            }
+            Found::Purged(through) => {
+                if log.id_at(through.index) != Some(through) {
+                    let uncommitted = after(log.committed().map(|id| id.index));
+                    durably(|done| log.truncate_from(uncommitted, done)).await?;
+                }
+                durably(|done| log.purge_through(through, done)).await?;
+                self.0.applier.skip_to(&snapshot_at(through));
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}
