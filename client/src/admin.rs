@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tonic::{Response, Status};
 
 use crate::{
-    Client, ClusterStatus, Error, NewTopic, NodeVerification, PartitionOffsets, Reason, Topic,
-    TopicDescription,
+    Client, ClusterStatus, Error, NewTopic, NodeVerification, Offset, PartitionOffsets, Reason,
+    Topic, TopicChange, TopicDescription,
     call::{Plan, SILENCE, refusal_in},
     client::Server,
     error::root_cause,
@@ -28,6 +28,7 @@ impl Client {
                 settings,
                 timeout_ms,
                 request_id,
+                validate_only: false,
             };
             async move { connection.admin().create_topic(request).await }
         });
@@ -40,14 +41,46 @@ impl Client {
         name: &str,
         settings: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<Topic, Error> {
-        let settings: BTreeMap<String, String> =
-            settings.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let set = |change: TopicChange, (key, value)| change.set(key, value);
+        self.change_topic(name, settings.into_iter().fold(TopicChange::default(), set)).await
+    }
+
+    /// Changes or resets settings, or adds partitions. Returns once those take writes.
+    pub async fn change_topic(&self, name: &str, change: TopicChange) -> Result<Topic, Error> {
         let altered = self.change(|connection, timeout_ms| {
-            let request =
-                v1::AlterTopicRequest { name: name.into(), settings: settings.clone(), timeout_ms };
+            let TopicChange { settings, reset, partitions } = change.clone();
+            let request = v1::AlterTopicRequest {
+                name: name.into(),
+                settings,
+                reset,
+                partitions,
+                timeout_ms,
+                validate_only: false,
+            };
             async move { connection.admin().alter_topic(request).await }
         });
         Ok(Topic::from_wire(altered.await?.into_inner()))
+    }
+
+    /// Removes a partition's records before the offset `before`, and returns where it now starts.
+    /// A start never moves back, nor past the end. A newer topic of the same name is never touched.
+    pub async fn trim(
+        &self,
+        topic: &Topic,
+        partition: u32,
+        before: Offset,
+    ) -> Result<Offset, Error> {
+        let trimmed = self.change(|connection, timeout_ms| {
+            let request = v1::TrimRequest {
+                topic: topic.name.clone(),
+                topic_id: topic.id.0,
+                partition,
+                before: Some(before.0),
+                timeout_ms,
+            };
+            async move { connection.admin().trim(request).await }
+        });
+        Ok(Offset(trimmed.await?.into_inner().start))
     }
 
     /// Deletes a topic and all its records. A retry never deletes a newer topic of the same name.

@@ -199,6 +199,38 @@ impl Client {
         };
         Err(doubt.map_or(error, Error::Unknown))
     }
+
+    /// Makes a request that is safe to repeat, and that a live node may hold for as long as it
+    /// likes. The timeout runs from the first of a series of failures.
+    pub(crate) async fn hold<T, F: Future<Output = Result<T, Status>>>(
+        &self,
+        attempt: impl Fn(Connection, u32) -> F,
+    ) -> Result<T, Error> {
+        let mut servers = self.servers_by_promise();
+        let (mut failing_since, mut failures) = (None, 0);
+        loop {
+            let plan = Plan { servers: servers.clone(), ..self.plan() };
+            let ((), server) = self.ask(plan, |connection, _| connection.ping()).await?;
+            let connection = self.connection(&server, Traffic::Calls);
+            let status = tokio::select! {
+                biased;
+                answer = attempt(connection.clone(), timeout_ms(self.timeout())) => match answer {
+                    Ok(answer) => return Ok(answer),
+                    Err(status) => status,
+                },
+                () = falls_silent(connection) => Status::unavailable("it fell silent"),
+            };
+            let lost = || Error::Unreachable(format!("{server}: {}", root_cause(&status)));
+            let error = refusal_in(&status).map_or_else(lost, Error::from);
+            let since = *failing_since.get_or_insert_with(Instant::now);
+            if !error.is_outage() || since.elapsed() >= self.timeout() {
+                return Err(error);
+            }
+            servers.sort_by_key(|other| *other == server);
+            failures += 1;
+            sleep(backoff(failures)).await;
+        }
+    }
 }
 
 /// Like `sleep_until`, without the timer's millisecond when the time has come already.

@@ -14,7 +14,7 @@ use std::{
 use asof_proto::{
     NodeId,
     limits::{HTTP2_FRAME_BYTES, HTTP2_STREAM_WINDOW_BYTES, MAX_MESSAGE_BYTES},
-    v1::{self, admin_client::AdminClient, log_client::LogClient},
+    v1::{self, admin_client::AdminClient, groups_client::GroupsClient, log_client::LogClient},
 };
 use parking_lot::Mutex;
 use tonic::transport::{Channel, Endpoint};
@@ -229,6 +229,10 @@ impl Connection {
 
     pub fn admin(self) -> AdminClient<Channel> {
         AdminClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn groups(self) -> GroupsClient<Channel> {
+        GroupsClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// Proves that the node is running, with an append stream that carries nothing.

@@ -31,6 +31,11 @@ impl Error {
             _ => None,
         }
     }
+
+    /// Whether the cluster failed to answer, and may yet.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_)) || self.reason().is_some_and(Reason::is_passing)
+    }
 }
 
 /// A request that had no effect and never will, and why.
@@ -61,7 +66,7 @@ impl Refusal {
             v1::Reason::UnknownTopic => Reason::UnknownTopic,
             v1::Reason::UnknownPartition => Reason::UnknownPartition,
             v1::Reason::TopicExists => Reason::TopicExists,
-            v1::Reason::Invalid => Reason::Invalid,
+            v1::Reason::Invalid | v1::Reason::InvalidTimestamp => Reason::Invalid,
             v1::Reason::CorruptBatch => Reason::CorruptBatch,
             v1::Reason::TooLarge => Reason::TooLarge,
             v1::Reason::OutOfRange => Reason::OutOfRange,
@@ -92,7 +97,7 @@ pub enum Reason {
     UnknownPartition,
     /// A topic has that name already.
     TopicExists,
-    /// A bad name, count or setting.
+    /// A bad name, count, setting or timestamp.
     Invalid,
     /// The batch was damaged on its way to the leader.
     CorruptBatch,
@@ -106,6 +111,14 @@ pub enum Reason {
     Damaged,
     /// The topic is immutable.
     Immutable,
+    /// There is no such consumer group.
+    UnknownGroup,
+    /// The group has members.
+    GroupActive,
+    /// The group has gone on without this member, which must join it again.
+    Rebalanced,
+    /// Another member has taken this one's instance id.
+    Fenced,
     /// The producer found no node to send the record to.
     Unreachable,
     /// A [fail-stop](crate::ProducerBuilder::fail_stop) producer has stopped.

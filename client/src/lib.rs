@@ -28,11 +28,14 @@
 //! - [`Producer`] writes. Every record ends in one of the three [`Outcome`]s,
 //!   and retries never duplicate or reorder.
 //! - [`Reader`] is a stream of one partition's records that carries on across failover.
+//! - [`Consumer`] shares topics with the other members of a group, which remembers its place.
 
 mod admin;
 mod call;
 mod client;
+mod consumer;
 mod error;
+mod group;
 mod producer;
 mod reader;
 mod record;
@@ -46,7 +49,9 @@ pub use asof_proto::{
 };
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
+pub use consumer::{Consumer, ConsumerBuilder, Event};
 pub use error::{Error, Reason, Refusal};
+pub use group::{Group, GroupDescription, GroupMember, GroupProgress, GroupState};
 pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
 pub use reader::{Reader, ReaderBuilder, Start, Stop};
 pub use record::{Record, StoredRecord};
@@ -54,4 +59,4 @@ pub use settle::{Settlement, Token, TokenRun};
 pub use status::{
     ClusterStatus, NodeStatus, NodeVerification, PartitionStatus, ReplicaState, ReplicaStatus,
 };
-pub use topic::{NewTopic, PartitionOffsets, Route, Topic, TopicDescription};
+pub use topic::{NewTopic, PartitionOffsets, Route, Topic, TopicChange, TopicDescription};

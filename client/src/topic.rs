@@ -37,6 +37,35 @@ impl NewTopic {
     }
 }
 
+/// Changes to a topic, which are made together or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct TopicChange {
+    pub(crate) settings: BTreeMap<String, String>,
+    pub(crate) reset: Vec<String>,
+    pub(crate) partitions: Option<u32>,
+}
+
+impl TopicChange {
+    /// Changes a setting.
+    pub fn set(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.insert(key.into(), value.into());
+        self
+    }
+
+    /// Puts a setting back to its default.
+    pub fn reset(mut self, key: impl Into<String>) -> Self {
+        self.reset.push(key.into());
+        self
+    }
+
+    /// Adds partitions until there are this many. Keys then choose different partitions,
+    /// so one key's records are no longer all in one order.
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions: Some(partitions), ..self }
+    }
+}
+
 /// A topic.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -55,7 +84,7 @@ pub struct Topic {
 
 impl Topic {
     pub(crate) fn from_wire(topic: v1::Topic) -> Self {
-        let v1::Topic { name, id, partitions, replicas, settings } = topic;
+        let v1::Topic { name, id, partitions, replicas, settings, .. } = topic;
         Self { name, id: TopicId(id), partitions, replicas, settings }
     }
 }

@@ -2,8 +2,10 @@
 //! the record batch. Programs use `asof-client`, or the `.proto` files directly.
 
 pub mod batch;
+pub mod consumer;
 mod ids;
 pub mod limits;
+mod objection;
 mod refusal;
 
 pub use ids::{GroupId, NodeId, Offset, TopicId};

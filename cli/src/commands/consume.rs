@@ -5,6 +5,7 @@ use std::{
     collections::BTreeMap,
     io::{self, IsTerminal},
     pin::pin,
+    time::Duration,
 };
 
 use asof_client::{Client, Error, Offset, Reader, Reason, Start, Stop, StoredRecord};
@@ -18,6 +19,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::{
     Connection, Failure,
     output::{Output, cannot_write, count, say},
+    parse_duration,
     record_json::Printed,
 };
 
@@ -32,13 +34,17 @@ const RECORDS_PER_TURN: usize = 512;
 Prints one value a line, and follows the log unless told where to stop. Records of one partition \
 are in order. --json prints keys, headers, offsets and timestamps too, and tells null from empty.
 
+With --group, the members share the partitions and go on from where the group left off. A record \
+is committed once standard output has taken it, so a crash may repeat records but skips none.
+
 Examples:
   asof consume events --to-end
   asof consume events --partition 0 --from 100 --until 200 --json
-  asof consume events --from 2026-01-31T09:00:00Z")]
+  asof consume events --from 2026-01-31T09:00:00Z
+  asof consume events --group billing")]
 pub struct Consume {
     /// The topic
-    topic: String,
+    pub(super) topic: String,
 
     /// Read only this partition [default: all]
     #[arg(long, value_name = "P")]
@@ -46,7 +52,7 @@ pub struct Consume {
 
     /// Where each partition begins: earliest, latest, an offset or an RFC 3339 time
     #[arg(long, value_name = "WHERE", default_value = "earliest", value_parser = parse_start)]
-    from: Start,
+    pub(super) from: Start,
 
     /// Stop at the current end
     #[arg(long, conflicts_with = "until")]
@@ -58,13 +64,25 @@ pub struct Consume {
 
     /// Stop after this many records in all
     #[arg(long, value_name = "N")]
-    count: Option<u64>,
+    pub(super) count: Option<u64>,
+
+    /// Read as a member of this group; --from then applies only where it has no pointer
+    #[arg(long, value_name = "G", conflicts_with = "partition")]
+    pub(super) group: Option<String>,
+
+    /// How long after this member falls silent its partitions go to others [default: 10s]
+    #[arg(long, value_name = "DURATION", requires = "group", value_parser = parse_duration)]
+    pub(super) session_timeout: Option<Duration>,
+
+    /// Be the static member with this id, which keeps its partitions through a restart
+    #[arg(long, value_name = "ID", requires = "group")]
+    pub(super) instance: Option<String>,
 
     #[command(flatten)]
-    connection: Connection,
+    pub(super) connection: Connection,
 }
 
-fn parse_start(text: &str) -> Result<Start, &'static str> {
+pub(super) fn parse_start(text: &str) -> Result<Start, &'static str> {
     match (text, text.parse(), text.parse::<jiff::Timestamp>()) {
         ("earliest", ..) => Ok(Start::Earliest),
         ("latest", ..) => Ok(Start::Latest),
@@ -92,6 +110,9 @@ impl Consume {
             && from.0 > until
         {
             return Err(Failure::usage(format!("--from {from} lies beyond --until {until}")));
+        }
+        if let Some(group) = &self.group {
+            return self.run_in_group(group).await;
         }
         let client = self.connection.client()?;
         let topic = client.describe_topic(&self.topic).await?.topic;
@@ -183,17 +204,21 @@ impl Consume {
         Ok(())
     }
 
+    pub(super) fn stop(&self) -> Stop {
+        match self.until {
+            Some(until) => Stop::Offset(Offset(until)),
+            None if self.to_end => Stop::End,
+            None => Stop::Never,
+        }
+    }
+
     async fn open(
         &self,
         client: &Client,
         partition: u32,
         ahead_bytes: usize,
     ) -> Result<Reader, Error> {
-        let stop = match self.until {
-            Some(until) => Stop::Offset(Offset(until)),
-            None if self.to_end => Stop::End,
-            None => Stop::Never,
-        };
+        let stop = self.stop();
         let reader = client.reader(&self.topic, partition).from(self.from).until(stop);
         let reader = reader.read_ahead_bytes(ahead_bytes);
         // A follower waits through an outage, unless it must ask where the present is.
@@ -208,7 +233,7 @@ impl Consume {
         }
     }
 
-    fn print(&self, output: &mut Output, record: &StoredRecord) -> io::Result<()> {
+    pub(super) fn print(&self, output: &mut Output, record: &StoredRecord) -> io::Result<()> {
         match self.connection.json {
             true => output.json(&Printed(record)),
             false => output.value(record.value.as_deref().unwrap_or_default()),
@@ -228,7 +253,7 @@ fn say_as_of(printed: u64, stops: &[Offset]) {
 
 /// Returns if standard output is a pipe that has lost its reader, so that
 /// `asof consume | head` ends although the log is idle.
-async fn output_closed() {
+pub(super) async fn output_closed() {
     let watch = tokio::task::spawn_blocking(|| {
         let stdout = io::stdout();
         let mut watched = [PollFd::new(&stdout, PollFlags::empty())];

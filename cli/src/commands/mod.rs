@@ -6,6 +6,8 @@
 mod connection;
 mod consume;
 mod failure;
+mod group;
+mod member;
 mod offsets;
 mod output;
 mod produce;
@@ -13,6 +15,7 @@ mod record_json;
 mod settle;
 mod status;
 mod topic;
+mod trim;
 
 pub use connection::{Connection, parse_duration};
 pub use failure::Failure;
@@ -22,13 +25,16 @@ pub use output::plain;
 pub enum Command {
     /// Show the nodes, and the partitions that are frozen or need repair
     Status(status::Status),
-    /// Create, list, describe, alter and delete topics
+    /// Create, list, describe, alter, trim and delete topics
     #[command(subcommand, after_help = topic::EXAMPLES)]
     Topic(topic::Topic),
     /// Write each line of a file or of standard input as a record
     Produce(produce::Produce),
     /// Print a topic's records
     Consume(consume::Consume),
+    /// List, describe, seek and delete consumer groups
+    #[command(subcommand, after_help = group::EXAMPLES)]
+    Group(group::Group),
     /// Show where each partition starts and ends
     Offsets(offsets::Offsets),
     /// Learn what became of writes whose outcome was unknown
@@ -42,6 +48,7 @@ impl Command {
             Self::Topic(topic) => topic.run().await,
             Self::Produce(produce) => produce.run().await,
             Self::Consume(consume) => consume.run().await,
+            Self::Group(group) => group.run().await,
             Self::Offsets(offsets) => offsets.run().await,
             Self::Settle(settle) => settle.run().await,
         }

@@ -40,6 +40,22 @@ pub fn say(message: impl Display) {
     writeln!(io::stderr(), "{}", plain(&message.to_string())).ok();
 }
 
+/// Asks a person whether to go on. `deed` completes "pass --yes to".
+pub fn confirm(question: impl Display, deed: &str) -> Result<(), Failure> {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::usage(format!(
+            "there is no terminal to ask on: pass --yes to {deed}"
+        )));
+    }
+    write!(io::stderr(), "{} [y/N] ", plain(&question.to_string())).ok();
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).ok();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::other("nothing was removed")),
+    }
+}
+
 /// "1 record", "2 records".
 pub fn count(number: impl Into<u64>, noun: &str) -> String {
     let number = number.into();

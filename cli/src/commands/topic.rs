@@ -1,16 +1,14 @@
 //! `asof topic`. Invariant: nothing is deleted without `--yes` or a person's answer.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, IsTerminal, Write},
-};
+use std::{collections::BTreeMap, io};
 
-use asof_client::{NewTopic, Route};
+use asof_client::{NewTopic, Route, TopicChange};
 use serde::Serialize;
 
 use super::{
     Connection, Failure,
-    output::{Output, count, plain, print, say},
+    output::{Output, confirm, count, print, say},
+    trim::Trim,
 };
 
 pub const EXAMPLES: &str =
@@ -51,17 +49,29 @@ pub enum Topic {
         #[command(flatten)]
         connection: Connection,
     },
-    /// Change a topic's settings
-    #[command(after_help = "Example:\n  asof topic alter events --set max.message.bytes=16777216")]
+    /// Change a topic's settings, or add partitions
+    #[command(
+        group = clap::ArgGroup::new("change").required(true).multiple(true),
+        after_help = "Examples:\n  asof topic alter events --set retention.ms=86400000\n  \
+                      asof topic alter events --reset retention.ms --partitions 6"
+    )]
     Alter {
         /// The topic
         name: String,
         /// A setting to change; may be repeated
-        #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting, required = true)]
+        #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting, group = "change")]
         settings: Vec<(String, String)>,
+        /// A setting to put back to its default; may be repeated
+        #[arg(long, value_name = "KEY", group = "change")]
+        reset: Vec<String>,
+        /// Add partitions until there are this many; keys then choose different partitions
+        #[arg(long, value_name = "N", group = "change")]
+        partitions: Option<u32>,
         #[command(flatten)]
         connection: Connection,
     },
+    /// Remove the oldest records of a topic
+    Trim(Trim),
     /// Delete a topic and all its records
     #[command(after_help = "Example:\n  asof topic delete scratch --yes")]
     Delete {
@@ -95,15 +105,22 @@ impl Topic {
                     describe(output, &described.topic, &described.routes, connection.json)
                 })
             }
-            Self::Alter { name, settings, connection } => {
-                let topic = connection.client()?.alter_topic(&name, settings).await?;
+            Self::Alter { name, settings, reset, partitions, connection } => {
+                let mut change = reset.into_iter().fold(TopicChange::default(), TopicChange::reset);
+                change = partitions.into_iter().fold(change, TopicChange::partitions);
+                change = settings.into_iter().fold(change, |it, (key, value)| it.set(key, value));
+                let topic = connection.client()?.change_topic(&name, change).await?;
                 announce("Altered", &topic, &connection)
             }
+            Self::Trim(trim) => trim.run().await,
             Self::Delete { name, yes, connection } => {
                 let client = connection.client()?;
                 let topic = client.describe_topic(&name).await?.topic;
                 if !yes {
-                    confirm_deletion(&topic)?;
+                    confirm(
+                        format_args!("Delete topic {name} and all its records?"),
+                        "delete the topic",
+                    )?;
                 }
                 client.delete_topic(&name).await?;
                 announce("Deleted", &topic, &connection)
@@ -115,21 +132,6 @@ impl Topic {
 fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("a setting is KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().into()))
-}
-
-fn confirm_deletion(topic: &asof_client::Topic) -> Result<(), Failure> {
-    if !io::stdin().is_terminal() {
-        return Err(Failure::usage(
-            "there is no terminal to ask on: pass --yes to delete the topic",
-        ));
-    }
-    write!(io::stderr(), "Delete topic {} and all its records? [y/N] ", plain(&topic.name)).ok();
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).ok();
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Failure::other("the topic was not deleted")),
-    }
 }
 
 #[derive(Serialize)]

@@ -54,6 +54,7 @@ pub enum Stop {
 pub struct ReaderBuilder {
     client: Client,
     topic: String,
+    topic_id: u64,
     partition: u32,
     start: Start,
     stop: Stop,
@@ -66,6 +67,7 @@ impl Client {
         ReaderBuilder {
             client: self.clone(),
             topic: topic.into(),
+            topic_id: 0,
             partition,
             start: Start::default(),
             stop: Stop::default(),
@@ -75,6 +77,11 @@ impl Client {
 }
 
 impl ReaderBuilder {
+    /// Reads only the topic with this id, unless it is 0.
+    pub(crate) fn topic_id(self, topic_id: u64) -> Self {
+        Self { topic_id, ..self }
+    }
+
     /// Sets where the read begins.
     pub fn from(self, start: Start) -> Self {
         Self { start, ..self }
@@ -94,7 +101,7 @@ impl ReaderBuilder {
 
     /// Finds a node, preferring the listed servers in their order, and resolves start and stop.
     pub async fn open(self) -> Result<Reader, Error> {
-        let Self { client, topic, partition, start, stop, window_bytes } = self;
+        let Self { client, topic, topic_id, partition, start, stop, window_bytes } = self;
         if client.has_nodes_to_learn() {
             client.describe(&topic, client.plan()).await?;
         }
@@ -110,8 +117,15 @@ impl ReaderBuilder {
             Stop::Offset(offset) => Some(Until::UntilOffset(offset.0)),
         };
         let name = topic.as_str().into();
-        let request =
-            v1::ReadRequest { topic, partition, from, until, raw: true, ..Default::default() };
+        let request = v1::ReadRequest {
+            topic,
+            topic_id,
+            partition,
+            from,
+            until,
+            raw: true,
+            ..Default::default()
+        };
         let fetcher = Fetcher::open(client, request, window_bytes).await?;
         let cursor = fetcher.cursor();
         let (sender, chunks) = mpsc::channel(1);

@@ -1,0 +1,379 @@
+//! All the groups of one shard, for one term of its leader. No I/O, and time is an argument.
+//!
+//! Invariant: `ledger` is the committed state plus the changes that have been handed out. If
+//! those cannot be committed, the coordinator must be dropped with its answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use asof_proto::{
+    TopicId,
+    v1::{self, Ground, GroupState, Membership, Objection, Pointer},
+};
+use prost::Message;
+use tokio::time::Instant;
+
+use super::{
+    Caller,
+    group::{Effect, Group, refused_join, refused_sync},
+    ledger::{Key, Ledger},
+    limits::{
+        ITEM_BYTES, MAX_GROUPS, MAX_MEMBERS, MAX_POINTER_BYTES, MAX_ROSTER_BYTES, check_group_id,
+        full,
+    },
+};
+use crate::{
+    catalog::topic::quoted,
+    wire::{
+        GroupChange, PointerRecord, PointerRecords, Ruling, Selection,
+        group_answer::Kind as Answer, group_call::Kind as Call, group_change::Kind as Change,
+    },
+};
+
+/// What the world supplies to one request.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub now: Instant,
+    pub wall_clock_ms: i64,
+    pub nonce: u128,
+}
+
+/// Changes to commit, and answers to send once they are.
+#[derive(Default)]
+pub(super) struct Work {
+    pub changes: Vec<GroupChange>,
+    pub change_bytes: usize,
+    pub answers: Vec<(Caller, Answer)>,
+}
+
+#[derive(Default)]
+struct Slot {
+    group: Group,
+    /// Its part of `roster_bytes`.
+    charge: usize,
+    /// The size of its roster in the ledger, which may be more than the group weighs now.
+    recorded_bytes: usize,
+    wake_at: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Coordinator {
+    ledger: Ledger,
+    slots: BTreeMap<String, Slot>,
+    timers: BTreeSet<(Instant, String)>,
+    roster_bytes: usize,
+    pub work: Work,
+}
+
+fn key(pointer: &Pointer) -> Key {
+    (TopicId(pointer.topic_id), pointer.partition)
+}
+
+fn ruling(result: Result<Vec<Pointer>, Objection>) -> Answer {
+    Answer::Ruling(match result {
+        Ok(pointers) => Ruling { objection: None, pointers },
+        Err(objection) => Ruling { objection: Some(objection), pointers: Vec::new() },
+    })
+}
+
+/// `record` as the API shows it, under the name `topic`.
+fn shown(topic: String, record: &PointerRecord) -> Pointer {
+    Pointer {
+        topic,
+        partition: record.partition,
+        offset: Some(record.offset),
+        leader_epoch: record.leader_epoch,
+        metadata: record.metadata.clone(),
+        topic_id: record.topic,
+        commit_time: record.time_ms,
+        objection: None,
+    }
+}
+
+impl Coordinator {
+    pub(super) fn new(now: Instant, ledger: Ledger) -> Self {
+        let mut coordinator = Self::default();
+        let groups = ledger.groups.iter();
+        let rosters: Vec<_> = groups.map(|(name, g)| (name.clone(), g.roster.clone())).collect();
+        coordinator.ledger = ledger;
+        for (name, roster) in rosters {
+            let recorded_bytes = roster.encoded_len();
+            let group = Group::restore(now, roster);
+            coordinator.put_back(&name, Slot { group, recorded_bytes, ..Slot::default() });
+        }
+        coordinator
+    }
+
+    /// No less than the size of the shard's state when it is saved.
+    pub(super) fn state_bytes(&self) -> usize {
+        self.roster_bytes + self.ledger.pointer_bytes
+    }
+
+    /// When [`Self::handle_timeout`] is next due. Without members, never.
+    pub(super) fn wake_at(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    /// Serves the group whose time came first, if any has come.
+    pub(super) fn handle_timeout(&mut self, now: Instant) -> bool {
+        let due = self.timers.first().filter(|(at, _)| *at <= now).cloned();
+        due.map(|(_, name)| self.with_group(&name, |group| group.handle_timeout(now))).is_some()
+    }
+
+    /// The topics that pointers point into.
+    pub(super) fn topics(&self) -> BTreeSet<TopicId> {
+        self.ledger.topics()
+    }
+
+    pub(super) fn handle_topic_deleted(&mut self, topic: TopicId) {
+        self.change("", Change::ForgetTopic(topic.0));
+    }
+
+    pub(super) fn handle(&mut self, moment: Moment, caller: Caller, call: Call) {
+        let now = moment.now;
+        let answer = match call {
+            Call::Join(request) => match self.room_for(&request.group) {
+                Ok(room) => {
+                    return self.with_group(&request.group, |group| {
+                        group.handle_join(now, caller, &request, moment.nonce, room);
+                    });
+                }
+                Err(objection) => Answer::Joined(refused_join(request.member_id, objection)),
+            },
+            Call::Sync(request) => match self.room_for(&request.group) {
+                Ok(room) => {
+                    let name = request.group.clone();
+                    return self.with_group(&name, |g| g.handle_sync(now, caller, request, room));
+                }
+                Err(objection) => Answer::Synced(refused_sync(objection)),
+            },
+            Call::Heartbeat(request) => ruling(check_group_id(&request.group).and_then(|()| {
+                let who = request.member.unwrap_or_default();
+                self.with_group(&request.group, |group| group.handle_heartbeat(now, &who))?;
+                Ok(Vec::new())
+            })),
+            Call::Leave(request) => Answer::Left(match self.leave(now, request) {
+                Ok(members) => v1::LeaveResponse { objection: None, members },
+                Err(why) => v1::LeaveResponse { objection: Some(why), members: Vec::new() },
+            }),
+            Call::Commit(request) => ruling(self.commit(moment, request)),
+            Call::Fetch(selection) => ruling(self.fetch(selection)),
+            Call::Unset(selection) => ruling(self.unset(selection)),
+            Call::Delete(name) => ruling(self.delete(&name).map(|()| Vec::new())),
+            Call::Describe(name) => Answer::Described(self.describe(name)),
+            Call::List(_) => Answer::Listed(v1::ListGroupsResponse {
+                groups: self.slots.iter().map(|(name, slot)| slot.group.summary(name)).collect(),
+            }),
+            Call::Lowest(topic) => ruling(Ok(self.lowest(TopicId(topic)))),
+        };
+        self.work.answers.push((caller, answer));
+    }
+
+    /// How many bytes the group may grow by, having been made if it is new.
+    fn room_for(&self, name: &str) -> Result<usize, Objection> {
+        check_group_id(name)?;
+        let room = MAX_ROSTER_BYTES.saturating_sub(self.roster_bytes);
+        if self.slots.contains_key(name) {
+            return Ok(room);
+        }
+        let room = room.checked_sub(ITEM_BYTES + name.len());
+        room.filter(|_| self.slots.len() < MAX_GROUPS).ok_or_else(|| full("groups"))
+    }
+
+    /// Lets `step` act on a group, an empty one if there is none, and carries out its effects.
+    fn with_group<T>(&mut self, name: &str, step: impl FnOnce(&mut Group) -> T) -> T {
+        let mut slot = self.take(name);
+        let result = step(&mut slot.group);
+        for effect in slot.group.take_effects() {
+            match effect {
+                Effect::Joined(to, answer) => self.work.answers.push((to, Answer::Joined(answer))),
+                Effect::Synced(to, answer) => self.work.answers.push((to, Answer::Synced(answer))),
+                Effect::RecordDeparture(member) => self.change(name, Change::Departed(member)),
+                Effect::Record(roster) => {
+                    slot.recorded_bytes = roster.encoded_len();
+                    self.change(name, Change::Roster(roster));
+                }
+            }
+        }
+        self.put_back(name, slot);
+        result
+    }
+
+    fn take(&mut self, name: &str) -> Slot {
+        let slot = self.slots.remove(name).unwrap_or_default();
+        self.roster_bytes -= slot.charge;
+        slot.wake_at.map(|at| self.timers.remove(&(at, name.to_owned())));
+        slot
+    }
+
+    /// Keeps a group, unless nothing is stored for it and it waits for nothing.
+    fn put_back(&mut self, name: &str, mut slot: Slot) {
+        slot.wake_at = slot.group.wake_at();
+        if slot.wake_at.is_none() && !self.ledger.groups.contains_key(name) {
+            return;
+        }
+        slot.charge = ITEM_BYTES + name.len() + slot.group.weight().max(slot.recorded_bytes);
+        self.roster_bytes += slot.charge;
+        self.timers.extend(slot.wake_at.map(|at| (at, name.to_owned())));
+        self.slots.insert(name.to_owned(), slot);
+    }
+
+    fn change(&mut self, group: &str, change: Change) {
+        self.ledger.apply(group, change.clone());
+        let change = GroupChange { group: group.to_owned(), kind: Some(change) };
+        self.work.change_bytes += change.encoded_len();
+        self.work.changes.push(change);
+    }
+
+    fn existing(&self, name: &str) -> Result<&Group, Objection> {
+        check_group_id(name)?;
+        let missing =
+            || Objection::new(Ground::GroupNotFound, format!("there is no group {}", quoted(name)));
+        self.slots.get(name).map(|slot| &slot.group).ok_or_else(missing)
+    }
+
+    fn leave(
+        &mut self,
+        now: Instant,
+        mut request: v1::LeaveRequest,
+    ) -> Result<Vec<v1::Leaver>, Objection> {
+        check_group_id(&request.group)?;
+        if request.members.len() > MAX_MEMBERS {
+            let message = format!("at most {MAX_MEMBERS} members can leave at once");
+            return Err(Objection::new(Ground::InvalidRequest, message));
+        }
+        self.with_group(&request.group, |group| group.handle_leave(now, &mut request.members));
+        Ok(request.members)
+    }
+
+    /// Moves all the pointers that have no objection, or none.
+    fn commit(
+        &mut self,
+        moment: Moment,
+        request: v1::CommitRequest,
+    ) -> Result<Vec<Pointer>, Objection> {
+        let v1::CommitRequest { group: name, member, mut pointers, rewind, .. } = request;
+        let who = member.unwrap_or(Membership { generation: -1, ..Membership::default() });
+        self.room_for(&name)?;
+        if who.generation >= 0 && !self.slots.contains_key(&name) {
+            let message = format!("there is no group {}, at any generation", quoted(&name));
+            return Err(Objection::new(Ground::IllegalGeneration, message));
+        }
+        self.with_group(&name, |group| group.handle_commit(moment.now, &who))?;
+
+        let mut moved = BTreeMap::<Key, PointerRecord>::new();
+        for pointer in pointers.iter_mut().filter(|pointer| pointer.objection.is_none()) {
+            let Some(offset) = pointer.offset else { continue };
+            let standing = moved.get(&key(pointer)).or(self.ledger.pointer(&name, key(pointer)));
+            if let Some(standing) = standing.filter(|it| it.offset > offset && !rewind) {
+                pointer.offset = Some(standing.offset);
+                continue;
+            }
+            pointer.commit_time = moment.wall_clock_ms;
+            let record = PointerRecord {
+                topic: pointer.topic_id,
+                partition: pointer.partition,
+                offset,
+                leader_epoch: pointer.leader_epoch,
+                metadata: pointer.metadata.clone(),
+                time_ms: moment.wall_clock_ms,
+            };
+            moved.insert(record.key(), record);
+        }
+        let replaced = moved.keys().filter_map(|&key| self.ledger.pointer(&name, key));
+        let freed: usize = replaced.map(PointerRecord::weight).sum();
+        let added: usize = moved.values().map(PointerRecord::weight).sum();
+        if self.ledger.pointer_bytes - freed + added > MAX_POINTER_BYTES {
+            return Err(full("pointers"));
+        }
+        if !moved.is_empty() {
+            let pointers = moved.into_values().collect();
+            self.change(&name, Change::Set(PointerRecords { pointers }));
+            // A first commit is what makes a group that has never had a member.
+            self.with_group(&name, |_| ());
+        }
+        Ok(pointers)
+    }
+
+    fn fetch(&self, selection: Selection) -> Result<Vec<Pointer>, Objection> {
+        let Selection { group, mut pointers, all } = selection;
+        check_group_id(&group)?;
+        if all {
+            let records =
+                self.ledger.groups.get(&group).into_iter().flat_map(|g| g.pointers.values());
+            return Ok(records.map(|record| shown(String::new(), record)).collect());
+        }
+        let mut bytes = 0;
+        for pointer in &mut pointers {
+            let Some(record) = self.ledger.pointer(&group, key(pointer)) else { continue };
+            bytes += record.weight();
+            if bytes > MAX_POINTER_BYTES {
+                let message = "the request names the same partitions too many times";
+                return Err(Objection::new(Ground::InvalidRequest, message));
+            }
+            *pointer = shown(std::mem::take(&mut pointer.topic), record);
+        }
+        Ok(pointers)
+    }
+
+    fn unset(&mut self, selection: Selection) -> Result<Vec<Pointer>, Objection> {
+        let Selection { group, mut pointers, .. } = selection;
+        let subscribed = self.existing(&group)?.subscriptions().ok_or_else(|| non_empty(&group))?;
+        let mut gone = BTreeSet::new();
+        for pointer in pointers.iter_mut().filter(|pointer| pointer.objection.is_none()) {
+            if subscribed.contains(&pointer.topic) {
+                let message = format!("a member subscribes to {}", quoted(&pointer.topic));
+                pointer.objection = Some(Objection::new(Ground::SubscribedToTopic, message));
+            } else if self.ledger.pointer(&group, key(pointer)).is_some() {
+                gone.insert(key(pointer));
+            }
+        }
+        if !gone.is_empty() {
+            let record = |(topic, partition): Key| PointerRecord {
+                topic: topic.0,
+                partition,
+                ..<_>::default()
+            };
+            let pointers = gone.into_iter().map(record).collect();
+            self.change(&group, Change::Unset(PointerRecords { pointers }));
+        }
+        Ok(pointers)
+    }
+
+    fn delete(&mut self, name: &str) -> Result<(), Objection> {
+        if self.existing(name)?.has_members() {
+            return Err(non_empty(name));
+        }
+        self.take(name);
+        self.change(name, Change::Delete(true));
+        Ok(())
+    }
+
+    fn describe(&self, name: String) -> v1::DescribeGroupResponse {
+        if let Some(slot) = self.slots.get(&name) {
+            return slot.group.describe(&name);
+        }
+        let objection = check_group_id(&name).err();
+        let summary =
+            v1::GroupSummary { group: name, state: GroupState::Dead.into(), ..<_>::default() };
+        v1::DescribeGroupResponse { objection, summary: Some(summary), ..<_>::default() }
+    }
+
+    fn lowest(&self, topic: TopicId) -> Vec<Pointer> {
+        let mut lowest = BTreeMap::<u32, u64>::new();
+        for record in self.ledger.pointers_into(topic) {
+            let offset = lowest.entry(record.partition).or_insert(record.offset);
+            *offset = record.offset.min(*offset);
+        }
+        let pointer =
+            |(partition, offset)| Pointer { partition, offset: Some(offset), ..<_>::default() };
+        lowest.into_iter().map(pointer).collect()
+    }
+}
+
+pub(crate) fn non_empty(group: &str) -> Objection {
+    let message = format!(
+        "the group {} has members; stop them, or wait for their sessions to end",
+        quoted(group)
+    );
+    Objection::new(Ground::NonEmptyGroup, message)
+}

@@ -1,0 +1,158 @@
+//! A shard's replicated state: each group's latest roster, and its pointers.
+//!
+//! Invariant: applying a change decides nothing and cannot fail. The leader has checked it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
+
+use asof_log::LogIndex;
+use asof_proto::{TopicId, v1::GroupState};
+use asof_raft::{Command, Machine};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prost::Message;
+
+use super::limits::ITEM_BYTES;
+use crate::wire::{
+    GroupChange, GroupRecord, PointerRecord, Roster, ShardCheckpoint, ShardCommand,
+    group_change::Kind,
+};
+
+/// What an entry weighs in the log besides its body.
+const ENTRY_BYTES: u64 = 128;
+
+/// A topic and a partition. A topic made again under an old name has a new id, and no pointers.
+pub(super) type Key = (TopicId, u32);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Stored {
+    pub roster: Roster,
+    pub pointers: BTreeMap<Key, PointerRecord>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Ledger {
+    pub groups: BTreeMap<String, Stored>,
+    pub pointer_bytes: usize,
+}
+
+impl PointerRecord {
+    pub(super) fn key(&self) -> Key {
+        (TopicId(self.topic), self.partition)
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        ITEM_BYTES + self.metadata.len()
+    }
+}
+
+impl Ledger {
+    pub(super) fn apply(&mut self, group: &str, change: Kind) {
+        match change {
+            Kind::Roster(roster) => {
+                self.groups.entry(group.to_owned()).or_default().roster = roster
+            }
+            Kind::Departed(member) => {
+                if let Some(Stored { roster, .. }) = self.groups.get_mut(group) {
+                    roster.members.retain(|record| record.id != member);
+                    roster.set_state(GroupState::PreparingRebalance);
+                }
+            }
+            Kind::Set(records) => {
+                let stored = self.groups.entry(group.to_owned()).or_default();
+                for record in records.pointers {
+                    self.pointer_bytes += record.weight();
+                    let old = stored.pointers.insert(record.key(), record);
+                    self.pointer_bytes -= old.map_or(0, |old| old.weight());
+                }
+            }
+            Kind::Unset(records) => {
+                let Some(stored) = self.groups.get_mut(group) else { return };
+                for record in records.pointers {
+                    let old = stored.pointers.remove(&record.key());
+                    self.pointer_bytes -= old.map_or(0, |old| old.weight());
+                }
+            }
+            Kind::Delete(_) => {
+                let gone = self.groups.remove(group).unwrap_or_default().pointers;
+                self.pointer_bytes -= gone.values().map(PointerRecord::weight).sum::<usize>();
+            }
+            Kind::ForgetTopic(topic) => {
+                for stored in self.groups.values_mut() {
+                    let gone =
+                        stored.pointers.extract_if(partitions_of(TopicId(topic)), |_, _| true);
+                    self.pointer_bytes -= gone.map(|(_, old)| old.weight()).sum::<usize>();
+                }
+            }
+        }
+    }
+
+    pub(super) fn pointer(&self, group: &str, key: Key) -> Option<&PointerRecord> {
+        self.groups.get(group)?.pointers.get(&key)
+    }
+
+    /// Every group's pointers into `topic`.
+    pub(super) fn pointers_into(&self, topic: TopicId) -> impl Iterator<Item = &PointerRecord> {
+        let groups = self.groups.values();
+        groups.flat_map(move |stored| stored.pointers.range(partitions_of(topic))).map(|(_, p)| p)
+    }
+
+    pub(super) fn topics(&self) -> BTreeSet<TopicId> {
+        self.groups.values().flat_map(|stored| stored.pointers.keys()).map(|key| key.0).collect()
+    }
+}
+
+fn partitions_of(topic: TopicId) -> std::ops::RangeInclusive<Key> {
+    (topic, 0)..=(topic, u32::MAX)
+}
+
+/// The ledger as of the last applied entry.
+#[derive(Default)]
+pub(super) struct Committed {
+    pub ledger: Ledger,
+    /// The weight of the log since its last fold. It is replicated, so that a shard whose
+    /// leaders come and go is still folded.
+    pub unfolded_bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct ShardMachine(pub Mutex<Committed>);
+
+impl Machine for ShardMachine {
+    fn apply(&self, _: LogIndex, command: &Command) -> io::Result<Bytes> {
+        // From a slice, so that what is kept is a copy, and does not pin the whole entry.
+        let ShardCommand { changes, folding } = ShardCommand::decode(&command.body()[..])?;
+        let mut state = self.0.lock();
+        for GroupChange { group, kind } in changes {
+            let kind = kind.ok_or_else(|| io::Error::other("a group change of a newer release"))?;
+            state.ledger.apply(&group, kind);
+        }
+        let weight = ENTRY_BYTES + command.body().len() as u64;
+        state.unfolded_bytes = if folding { 0 } else { state.unfolded_bytes + weight };
+        Ok(Bytes::new())
+    }
+
+    fn save(&self) -> io::Result<Bytes> {
+        let state = self.0.lock();
+        let record = |(name, stored): (&String, &Stored)| GroupRecord {
+            name: name.clone(),
+            roster: Some(stored.roster.clone()),
+            pointers: stored.pointers.values().cloned().collect(),
+        };
+        let groups = state.ledger.groups.iter().map(record).collect();
+        Ok(ShardCheckpoint { groups, unfolded_bytes: state.unfolded_bytes }.encode_to_vec().into())
+    }
+
+    fn restore(&self, saved: Bytes) -> io::Result<()> {
+        let ShardCheckpoint { groups, unfolded_bytes } = ShardCheckpoint::decode(&saved[..])?;
+        let mut ledger = Ledger::default();
+        for GroupRecord { name, roster, pointers } in groups {
+            ledger.apply(&name, Kind::Roster(roster.unwrap_or_default()));
+            ledger.apply(&name, Kind::Set(crate::wire::PointerRecords { pointers }));
+        }
+        *self.0.lock() = Committed { ledger, unfolded_bytes };
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! The bounds on what a shard holds. Together they keep its state within what a fold can carry.
+
+use std::ops::RangeInclusive;
+
+use asof_proto::v1::{Ground, Objection};
+
+/// Group, client and instance ids, and the names of protocols.
+pub(super) const MAX_NAME_BYTES: usize = 1024;
+pub(super) const MAX_PROTOCOLS: usize = 16;
+pub(super) const SESSION_TIMEOUT_MS: RangeInclusive<u32> = 1_000..=30 * 60 * 1_000;
+/// In one group, those that only hold an id included.
+pub(super) const MAX_MEMBERS: usize = 2_000;
+/// One group's members, with their subscriptions and assignments.
+pub(super) const MAX_GROUP_BYTES: usize = 8 << 20;
+pub(super) const MAX_GROUPS: usize = 20_000;
+/// All of a shard's groups and their members. Pointers have their own room, so that neither
+/// can crowd out the other.
+pub(super) const MAX_ROSTER_BYTES: usize = 14 << 20;
+pub(super) const MAX_POINTER_BYTES: usize = 16 << 20;
+pub(crate) const MAX_METADATA_BYTES: usize = 4096;
+pub(crate) const MAX_POINTERS_PER_REQUEST: usize = 100_000;
+/// What a member or a pointer is charged besides its text. More than it takes when stored.
+pub(super) const ITEM_BYTES: usize = 64;
+
+pub(super) fn check_group_id(group: &str) -> Result<(), Objection> {
+    if (1..=MAX_NAME_BYTES).contains(&group.len()) {
+        return Ok(());
+    }
+    let message = format!("a group's name has 1 to {MAX_NAME_BYTES} bytes, not {}", group.len());
+    Err(Objection::new(Ground::InvalidGroupId, message))
+}
+
+pub(super) fn full(of: &str) -> Objection {
+    let message = format!(
+        "this group's coordinator has no room for more {of}; `asof group delete` frees the room \
+         that unused groups take"
+    );
+    Objection::new(Ground::CoordinatorFull, message)
+}

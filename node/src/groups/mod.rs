@@ -1,0 +1,42 @@
+//! The consumer group coordinator.
+//!
+//! Groups are spread over a fixed number of shards. Each shard is a Raft group of its own, so
+//! commits never pass through the metadata group, and its leader coordinates its groups.
+//!
+//! - `group` is one group's membership protocol, and `coordinator` all the groups of a shard
+//!   with their pointers. Both are pure: time is an argument, and they return what to do.
+//! - `ledger` is what the shard replicates.
+//! - `shard` is the task that connects them: check the quorum, decide, replicate, answer.
+//!
+//! Invariant: no answer leaves a shard before everything it reflects is committed.
+
+mod coordinator;
+mod group;
+mod ledger;
+pub(crate) mod limits;
+mod shard;
+#[cfg(test)]
+mod tests;
+
+use asof_proto::TopicId;
+
+pub(crate) use self::{coordinator::non_empty, shard::Shard};
+
+/// The internal topic whose partitions are the shards.
+pub(crate) const TOPIC: TopicId = TopicId(1);
+/// Its name in status reports. Users' topics cannot have parentheses.
+pub(crate) const TOPIC_NAME: &str = "(groups)";
+pub(crate) const SHARDS: u32 = 6;
+
+/// The shard that holds a group. Stored state depends on it, so it can never change.
+pub(crate) fn shard_of(group: &str) -> u32 {
+    const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+    const FNV_PRIME: u64 = 0x0100_0000_01b3;
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
+    let hash = group.bytes().fold(FNV_BASIS, step);
+    ((hash ^ (hash >> 32)) % u64::from(SHARDS)) as u32
+}
+
+/// Names a request whose answer may come later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Caller(u64);
