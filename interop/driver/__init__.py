@@ -1,0 +1,1 @@
+"""Starts clusters and client programs, and judges what they did."""

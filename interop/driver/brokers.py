@@ -1,0 +1,80 @@
+"""The brokers under test: Asof's nodes, and one Apache Kafka to compare them with."""
+
+import json
+import socket
+from typing import Any
+
+from driver.processes import DEADLINE_S, Child, Processes, free_addresses, java
+
+
+class Cluster:
+    """Asof nodes on loopback, ready when constructed."""
+
+    def __init__(self, processes: Processes, binary: str, size: int, *flags: str) -> None:
+        self._processes = processes
+        self._binary = binary
+        self._flags = flags
+        addresses = iter(free_addresses(3 * size))
+        self._peer, self._native, self._kafka = (
+            {node: next(addresses) for node in range(1, size + 1)} for _ in range(3)
+        )
+        self.brokers = ",".join(self._kafka.values())
+        self._nodes: dict[int, Child] = {}
+        self.heal()
+
+    def heal(self) -> None:
+        """Starts every node that is down, and waits for all replicas to catch up."""
+        peers = ",".join(f"{node}={address}" for node, address in self._peer.items())
+        for node in self._peer.keys() - self._nodes.keys():
+            options = {
+                "id": node,
+                "data": self._processes.directory / f"node-{node}",
+                "peers": peers,
+                "listen": self._native[node],
+                "kafka-listen": self._kafka[node],
+            }
+            flags = [f"--{name}={value}" for name, value in options.items()]
+            command = [self._binary, "serve", *flags, *self._flags]
+            self._nodes[node] = self._processes.start(f"node-{node}", command)
+        self.ask("status", "--wait")
+
+    def kill(self, node: int) -> None:
+        self._processes.kill(self._nodes.pop(node))
+
+    def ask(self, *words: str) -> list[Any]:
+        """Runs one of Asof's own commands, and returns its JSON lines."""
+        servers = ",".join(self._native.values())
+        command = [self._binary, *words, "--json", f"--servers={servers}", "--timeout=60s"]
+        output = self._processes.run("asof", command, {}, DEADLINE_S)
+        return [json.loads(line) for line in output.splitlines()]
+
+
+def start_kafka(processes: Processes) -> str:
+    """Starts one Apache Kafka in KRaft mode, and returns its address once it listens."""
+    broker, controller = free_addresses(2)
+    settings = {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "controller.quorum.voters": f"1@{controller}",
+        "controller.listener.names": "CONTROLLER",
+        "listeners": f"PLAINTEXT://{broker},CONTROLLER://{controller}",
+        "log.dirs": processes.directory / "kafka",
+        "auto.create.topics.enable": "true",
+        "offsets.topic.replication.factor": 1,
+        "offsets.topic.num.partitions": 1,
+        "group.initial.rebalance.delay.ms": 0,
+        "log.cleaner.dedupe.buffer.size": 2 << 20,
+    }
+    file = processes.directory / "kafka.properties"
+    file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    storage = java("kafka.tools.StorageTool", "format", "-t", "A" * 21 + "w", "-c", str(file))
+    processes.run("kafka", storage, {}, DEADLINE_S)
+    processes.start("kafka", java("kafka.Kafka", str(file), heap_mib=512))
+
+    def listening() -> bool:
+        host, port = broker.split(":")
+        with socket.socket() as probe:
+            return probe.connect_ex((host, int(port))) == 0
+
+    processes.until("Kafka listens", listening)
+    return broker

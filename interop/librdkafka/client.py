@@ -1,0 +1,152 @@
+"""confluent-kafka, and so librdkafka, behind the line protocol of ../README.md."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
+from confluent_kafka.cimpl import NewPartitions, NewTopic
+
+
+def say(*words: object) -> None:
+    line = " ".join(w.decode() if isinstance(w, bytes) else str(w) for w in words)
+    os.write(1, f"{line}\n".encode())
+
+
+def produce(brokers: str, topic: str) -> None:
+    def report(error: KafkaError | None, message: Message) -> None:
+        if error:
+            print(f"not delivered: {error}", file=sys.stderr)
+            os._exit(1)
+        say(message.partition(), message.offset(), message.value())
+
+    producers: dict[str, Producer] = {}
+    for line in sys.stdin:
+        codec, key, value = line.split()
+        if codec not in producers:
+            producers[codec] = Producer(
+                {
+                    "bootstrap.servers": brokers,
+                    "enable.idempotence": True,
+                    "compression.codec": codec,
+                }
+            )
+        producers[codec].produce(topic, value, key, headers={"trace": codec}, on_delivery=report)
+        producers[codec].poll(0)
+    for producer in producers.values():
+        producer.flush()
+
+
+def consume(brokers: str, topic: str, group: str, name: str, assignor: str, kind: str) -> None:
+    consumer = Consumer(
+        {
+            "bootstrap.servers": brokers,
+            "client.id": name,
+            "group.id": group,
+            "auto.offset.reset": "earliest",
+            "auto.commit.interval.ms": 500,
+            "partition.assignment.strategy": assignor,
+            **({"group.instance.id": name} if kind == "static" else {}),
+        }
+    )
+    consumer.subscribe([topic])
+    until_eof = threading.Thread(target=sys.stdin.read, daemon=True)
+    until_eof.start()
+    while until_eof.is_alive():
+        message = consumer.poll(0.1)
+        if message is None:
+            continue
+        if message.error():
+            raise KafkaException(message.error())
+        headers = ",".join(
+            f"{key}={value.decode() if isinstance(value, bytes) else value}"
+            for key, value in dict(message.headers() or []).items()
+        )
+        say(name, message.partition(), message.offset(), message.key(), headers, message.value())
+    consumer.close()
+
+
+def only(futures: dict[Any, Future[Any]]) -> Any:
+    (future,) = futures.values()
+    return future.result()
+
+
+def commands(admin: AdminClient) -> dict[str, Callable[..., Iterable[object] | None]]:
+    def alter(topic: str, name: str, value: str) -> None:
+        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
+        only(admin.incremental_alter_configs([resource]))
+
+    def trim(topic: str, offset: str) -> None:
+        only(admin.delete_records([TopicPartition(topic, 0, int(offset))]))
+
+    def offset(topic: str, time: str) -> list[int]:
+        query = {TopicPartition(topic, 0): OffsetSpec.for_timestamp(int(time))}
+        return [only(admin.list_offsets(query)).offset]
+
+    def committed(group: str, _topic: str) -> list[str]:
+        answer = only(admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
+        return [f"{at.partition}:{at.offset}" for at in answer.topic_partitions]
+
+    return {
+        "create": lambda topic, count, name, value: only(
+            admin.create_topics([NewTopic(topic, int(count), config={name: value})])
+        ),
+        "topics": lambda: admin.list_topics().topics,
+        "partitions": lambda topic: [len(admin.list_topics().topics[topic].partitions)],
+        "grow": lambda topic, count: only(
+            admin.create_partitions([NewPartitions(topic, int(count))])
+        ),
+        "set": alter,
+        "get": lambda topic, name: [
+            only(admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]))[name].value
+        ],
+        "trim": trim,
+        "offset": offset,
+        "groups": lambda: [g.group_id for g in admin.list_consumer_groups().result().valid],
+        "members": lambda group: [
+            member.client_id for member in only(admin.describe_consumer_groups([group])).members
+        ],
+        "committed": committed,
+        "delete-group": lambda group: only(admin.delete_consumer_groups([group])),
+        "delete": lambda topic: only(admin.delete_topics([topic])),
+    }
+
+
+def administer(brokers: str) -> None:
+    table = commands(AdminClient({"bootstrap.servers": brokers}))
+    for line in sys.stdin:
+        command, *words = line.split()
+        try:
+            say("ok", *(table[command](*words) or []))
+        except KafkaException as error:
+            print(error, file=sys.stderr)
+            say("error", error.args[0].code())
+
+
+if __name__ == "__main__":
+    modes: dict[str, Callable[..., None]] = {
+        "produce": produce,
+        "consume": consume,
+        "admin": administer,
+    }
+    modes[sys.argv[1]](*sys.argv[2:])
