@@ -20,7 +20,7 @@ use clap::Args;
 use crate::{
     commands::Failure,
     sandbox::{Sandbox, ending, note, say},
-    serve::{Address, DEFAULT_LISTEN},
+    serve::{Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions},
     signals::Stop,
 };
 
@@ -44,6 +44,19 @@ pub struct Dev {
     /// Where the first node takes clients. The others get free ports
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN)]
     listen: Address,
+
+    /// Where the first node takes Kafka clients [default: 127.0.0.1:9092, or a free port if
+    /// --listen is changed]
+    #[arg(long, value_name = "HOST:PORT")]
+    kafka_listen: Option<Address>,
+
+    /// Show Kafka clients one broker that leads everything
+    #[arg(long)]
+    kafka_single_address: bool,
+
+    /// Partitions of a topic that a Kafka client creates without saying how many
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_partitions)]
+    default_partitions: u32,
 }
 
 impl Dev {
@@ -51,7 +64,13 @@ impl Dev {
         let mut stop = Stop::listen()?;
         let size = self.size()?;
         if !self.listen.has_any_port() {
-            expect_free(&self.listen)?;
+            expect_free(&self.listen, "--listen")?;
+        }
+        let usual =
+            DEFAULT_KAFKA_LISTEN.parse().ok().filter(|_| self.listen.to_string() == DEFAULT_LISTEN);
+        let kafka_listen = self.kafka_listen.clone().or(usual).filter(|at| !at.has_any_port());
+        if let Some(address) = &kafka_listen {
+            expect_free(address, "--kafka-listen")?;
         }
         let mut sandbox = match &self.data {
             Some(dir) => Sandbox::kept(&path::absolute(dir).context("--data")?, size)?,
@@ -59,6 +78,15 @@ impl Dev {
         };
         if !self.listen.has_any_port() {
             sandbox.cluster.node_mut(1).spec.listen = self.listen.to_string();
+        }
+        if let Some(address) = kafka_listen {
+            sandbox.cluster.node_mut(1).spec.kafka_listen = address.to_string();
+        }
+        for node in sandbox.cluster.nodes_mut() {
+            let flags = &mut node.spec.flags;
+            flags.push("--auto-create-topics".into());
+            flags.push(format!("--default-partitions={}", self.default_partitions).into());
+            flags.extend(self.kafka_single_address.then(|| "--kafka-single-address".into()));
         }
         tokio::select! {
             outcome = self.host(&mut sandbox) => outcome?,
@@ -111,6 +139,7 @@ impl Dev {
             let Spec { id, listen, .. } = &node.spec;
             say(format!("  node {id}  {listen:<15}  pid {}", node.pid().unwrap_or_default()));
         }
+        say(format!("\nKafka clients: {}", cluster.kafka_addresses().join(",")));
         let fate = if self.data.is_some() { "kept" } else { "removed" };
         let dir = quoted(first.data.parent().unwrap_or(&first.data).as_os_str());
         say(format!("\nData and logs are in {dir}, which is {fate} at the end."));
@@ -125,10 +154,10 @@ impl Dev {
 }
 
 /// Without this check, a cluster that is on the port already would pass for ours.
-fn expect_free(address: &Address) -> Result<()> {
+fn expect_free(address: &Address, flag: &str) -> Result<()> {
     TcpListener::bind(address.to_string()).map(drop).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => anyhow!(
-            "{address} is in use, perhaps by another `asof dev`; stop that, or choose a port with --listen"
+            "{address} is in use, perhaps by another `asof dev`; stop that, or choose a port with {flag}"
         ),
         _ => anyhow!("cannot listen on {address}: {error}"),
     })

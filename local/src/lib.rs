@@ -48,23 +48,26 @@ impl Cluster {
         let (binary, dir) = (binary.into(), dir.as_ref());
         fs::create_dir_all(dir)?;
         let reserve = || (0..size).map(|_| Port::reserve()).collect::<io::Result<Vec<_>>>();
-        let (client_ports, peer_ports) = (reserve()?, reserve()?);
+        let (client_ports, kafka_ports, peer_ports) = (reserve()?, reserve()?, reserve()?);
         let peers: BTreeMap<_, _> = (1..).zip(peer_ports.iter().map(Port::to_string)).collect();
-        let nodes = (1..).zip(&client_ports).map(|(id, port)| {
+        let nodes = (1..).zip(&client_ports).zip(&kafka_ports).map(|((id, port), kafka_port)| {
             Node::new(Spec {
                 binary: binary.clone(),
                 id,
                 data: dir.join(format!("node-{id}")),
                 log: dir.join(format!("node-{id}.log")),
                 listen: port.to_string(),
+                kafka_listen: kafka_port.to_string(),
                 peer_listen: None,
                 peers: peers.clone(),
+                flags: Vec::new(),
                 env: Vec::new(),
                 prefix: Vec::new(),
             })
         });
         let nodes = nodes.collect();
-        Ok(Self { nodes, _ports: client_ports.into_iter().chain(peer_ports).collect() })
+        let ports = [client_ports, kafka_ports, peer_ports];
+        Ok(Self { nodes, _ports: ports.into_iter().flatten().collect() })
     }
 
     /// Every node's id, in order.
@@ -75,6 +78,11 @@ impl Cluster {
     /// Every node's address for clients, in order of id.
     pub fn addresses(&self) -> Vec<String> {
         self.nodes.iter().map(|node| node.spec.listen.clone()).collect()
+    }
+
+    /// Every node's address for Kafka's clients, in order of id.
+    pub fn kafka_addresses(&self) -> Vec<String> {
+        self.nodes.iter().map(|node| node.spec.kafka_listen.clone()).collect()
     }
 
     /// Every node, in order of id.

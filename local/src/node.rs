@@ -40,10 +40,14 @@ pub struct Spec {
     pub log: PathBuf,
     /// `--listen`.
     pub listen: String,
+    /// `--kafka-listen`.
+    pub kafka_listen: String,
     /// `--peer-listen`. Without it the node listens on its own entry in `peers`.
     pub peer_listen: Option<String>,
     /// `--peers`, as this node is to reach them. Empty for a cluster of one.
     pub peers: BTreeMap<u32, String>,
+    /// More flags of `serve`, such as `--kafka-single-address`.
+    pub flags: Vec<OsString>,
     /// Variables to set. No `ASOF_*` variable is inherited.
     pub env: Vec<(OsString, OsString)>,
     /// A command that execs the node, such as `ip netns exec n1`.
@@ -57,11 +61,13 @@ impl Spec {
         data.push(&self.data);
         let mut arguments = vec!["serve".into(), format!("--id={}", self.id).into(), data];
         arguments.push(format!("--listen={}", self.listen).into());
+        arguments.push(format!("--kafka-listen={}", self.kafka_listen).into());
         arguments.extend(self.peer_listen.iter().map(|at| format!("--peer-listen={at}").into()));
         if !self.peers.is_empty() {
             let peers: Vec<_> = self.peers.iter().map(|(id, at)| format!("{id}={at}")).collect();
             arguments.push(format!("--peers={}", peers.join(",")).into());
         }
+        arguments.extend(self.flags.iter().cloned());
         arguments
     }
 

@@ -12,11 +12,14 @@ use std::{
 use asof_log::{OpenError, Options, RealDisk, Store, Worker, WorkerThreads};
 use asof_proto::NodeId;
 use asof_raft::{Env, Fault, HostConfig, IdentityError, Pipe};
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join},
+};
 use tokio::{net::TcpListener, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Node, View, grpc};
+use crate::{Node, View, grpc, kafka};
 
 /// How long clients get to read their last responses.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -37,10 +40,20 @@ pub struct Config {
     pub peer_listen: Option<String>,
     /// The host that clients are told to reach this node at, if not that of `listen`.
     pub advertise_host: Option<String>,
+    /// HOST:PORT to serve Kafka's clients on.
+    pub kafka_listen: String,
+    /// HOST:PORT that Kafka's clients are told to use, such as a load balancer's.
+    pub kafka_advertise: Option<String>,
+    /// Show Kafka's clients one broker, this node, which leads everything and forwards.
+    pub kafka_single_address: bool,
+    /// Create a topic when a Kafka client asks for it and allows that.
+    pub auto_create_topics: bool,
+    /// The partitions of a topic that a Kafka client creates without saying how many.
+    pub default_partitions: u32,
 }
 
 impl Config {
-    /// A cluster of one, on the default address.
+    /// A cluster of one, on the default addresses.
     pub fn new(id: NodeId, data: impl Into<PathBuf>) -> Self {
         Self {
             id,
@@ -49,14 +62,20 @@ impl Config {
             listen: "127.0.0.1:7400".to_owned(),
             peer_listen: None,
             advertise_host: None,
+            kafka_listen: "127.0.0.1:9092".to_owned(),
+            kafka_advertise: None,
+            kafka_single_address: false,
+            auto_create_topics: false,
+            default_partitions: 1,
         }
     }
 
-    fn client_address(&self, bound: SocketAddr) -> String {
+    /// What clients are told of a listener that was asked for `listen` and got `bound`.
+    fn advertised(&self, listen: &str, bound: SocketAddr) -> String {
         let host_of = |address: &str| Some(address.rsplit_once(':')?.0.to_owned());
         let host = self.advertise_host.clone().or_else(|| match bound.ip().is_unspecified() {
             true => host_of(self.peers.get(&self.id)?),
-            false => host_of(&self.listen),
+            false => host_of(listen),
         });
         match host.as_deref().unwrap_or("localhost") {
             ipv6 if ipv6.contains(':') && !ipv6.starts_with('[') => {
@@ -115,6 +134,8 @@ pub struct Server {
     threads: WorkerThreads,
     address: SocketAddr,
     clients: TcpListener,
+    kafka_address: SocketAddr,
+    kafka: (TcpListener, kafka::Options),
     peers: Option<TcpListener>,
 }
 
@@ -128,6 +149,13 @@ impl Server {
         let bad_data = |cause| StartError::Data { path: config.data.clone(), cause };
         let disk = Arc::new(RealDisk::open(&config.data).map_err(|e| bad_data(e.into()))?);
         let (clients, address) = listen("--listen", &config.listen).await?;
+        let (kafka, kafka_address) = listen("--kafka-listen", &config.kafka_listen).await?;
+        let options = kafka::Options {
+            auto_create_topics: config.auto_create_topics,
+            default_partitions: config.default_partitions,
+            is_single_address: config.kafka_single_address,
+        };
+        let kafka = (kafka, options);
         let peers = match (&config.peer_listen, own_entry) {
             (Some(address), Some(_)) => Some(listen("--peer-listen", address).await?.0),
             (None, Some(address)) => Some(listen("--peers", address).await?.0),
@@ -147,11 +175,13 @@ impl Server {
         let host = HostConfig {
             node: config.id,
             nodes: config.peers.keys().copied().chain([config.id]).collect(),
-            client_address: config.client_address(address),
+            client_address: config.advertised(&config.listen, address),
+            kafka_address: (config.kafka_advertise.clone())
+                .unwrap_or_else(|| config.advertised(&config.kafka_listen, kafka_address)),
             lost_its_files,
         };
         match Node::start(host, store, view, Arc::new(System(config.peers.clone()))).await {
-            Ok(node) => Ok(Self { node, threads, address, clients, peers }),
+            Ok(node) => Ok(Self { node, threads, address, clients, kafka_address, kafka, peers }),
             Err(error) => {
                 drop(threads.stop());
                 Err(bad_data(Box::<IdentityError>::new(error)))
@@ -164,13 +194,19 @@ impl Server {
         self.address
     }
 
+    /// Where Kafka's clients are served.
+    pub fn kafka_address(&self) -> SocketAddr {
+        self.kafka_address
+    }
+
     /// Serves until `stop` resolves, then hands leadership over and closes cleanly. On an
     /// error the process should exit at once: nothing more is written or acknowledged.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
-        let Self { node, threads, clients, peers, .. } = self;
+        let Self { node, threads, clients, kafka: (kafka, options), peers, .. } = self;
         let closing = CancellationToken::new();
         let mut clients =
             tokio::spawn(grpc::serve(node.clone(), clients, closing.clone().cancelled_owned()));
+        let mut kafka = tokio::spawn(kafka::serve(node.clone(), options, kafka, closing.clone()));
         let acceptor = node.clone();
         let peers = async {
             match peers {
@@ -184,11 +220,12 @@ impl Server {
             biased;
             fault = node.fault() => return Err(fault.into()),
             ended = &mut clients => return Err(RunError::Listener(format!("{ended:?}"))),
+            ended = &mut kafka => return Err(RunError::Listener(format!("{ended:?}"))),
             ended = peers => return Err(RunError::Listener(format!("{ended:?}"))),
             () = stop.then(|()| node.stop()) => {}
         }
         closing.cancel();
-        drop(timeout(CLOSE_TIMEOUT, clients).await);
+        drop(timeout(CLOSE_TIMEOUT, join(clients, kafka)).await);
         let closed = tokio::task::spawn_blocking(|| threads.stop()).await;
         closed.map_err(io::Error::other).flatten().map_err(RunError::Close)
     }

@@ -15,14 +15,35 @@ use asof_proto::NodeId;
 /// Where a node takes clients unless told otherwise.
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7400";
 
+/// Where a node takes Kafka's clients unless told otherwise.
+pub const DEFAULT_KAFKA_LISTEN: &str = "127.0.0.1:9092";
+
 /// Kafka's protocol carries node ids as signed 32-bit numbers.
 const MAX_ID: u32 = i32::MAX as u32;
+const MAX_PARTITIONS: u32 = 10_000;
 
 /// Parses a node id.
 pub fn parse_id(text: &str) -> Result<NodeId, String> {
     match text.parse() {
         Ok(id @ 1..=MAX_ID) => Ok(NodeId(id)),
         _ => Err(format!("{text:?} is not a node id, which is a number from 1 to {MAX_ID}")),
+    }
+}
+
+/// Parses a topic's number of partitions.
+pub fn parse_partitions(text: &str) -> Result<u32, String> {
+    match text.parse() {
+        Ok(count @ 1..=MAX_PARTITIONS) => Ok(count),
+        _ => Err(format!("{text:?} is not a number of partitions from 1 to {MAX_PARTITIONS}")),
+    }
+}
+
+/// Parses an address that others are told to connect to.
+pub fn parse_reachable(text: &str) -> Result<Address, String> {
+    let address: Address = text.parse()?;
+    match address.has_any_port() || address.has_any_host() {
+        true => Err(format!("clients cannot connect to {address}; name a real host and port")),
+        false => Ok(address),
     }
 }
 

@@ -13,7 +13,7 @@ use std::{
 use toml::{Table, Value};
 
 use super::{
-    address::{parse_host, parse_id},
+    address::{parse_host, parse_id, parse_partitions, parse_reachable},
     settings::Settings,
 };
 
@@ -21,7 +21,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 8] = [
+const KEYS: [(&str, Setter); 12] = [
     ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
     ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
     ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
@@ -29,6 +29,12 @@ const KEYS: [(&str, Setter); 8] = [
     ("peer-listen", |to, value| set(&mut to.peer_listen, text(value)?.parse())),
     ("advertise-host", |to, value| set(&mut to.advertise_host, parse_host(text(value)?))),
     ("kafka-listen", |to, value| set(&mut to.kafka_listen, text(value)?.parse())),
+    ("kafka-advertise", |to, value| set(&mut to.kafka_advertise, parse_reachable(text(value)?))),
+    ("kafka-single-address", |to, value| set(&mut to.kafka_single_address, switch(value))),
+    ("auto-create-topics", |to, value| set(&mut to.auto_create_topics, switch(value))),
+    ("default-partitions", |to, value| {
+        set(&mut to.default_partitions, parse_partitions(&number(value)?))
+    }),
     ("http-listen", |to, value| set(&mut to.http_listen, text(value)?.parse())),
 ];
 
@@ -85,6 +91,10 @@ fn text(value: &Value) -> Result<&str, String> {
         Some(text) => Ok(text),
         None => Err(format!("expected a string, found {}", value.type_str())),
     }
+}
+
+fn switch(value: &Value) -> Result<bool, String> {
+    value.as_bool().ok_or_else(|| format!("expected true or false, found {}", value.type_str()))
 }
 
 fn number(value: &Value) -> Result<String, String> {
@@ -151,6 +161,9 @@ mod tests {
             ("data_dir = 'd'", "did you mean \"data\"?"),
             ("id = 0", "id: \"0\" is not a node id"),
             ("listen = 7400", "listen: expected a string, found integer"),
+            ("auto-create-topics = 'yes'", "expected true or false, found string"),
+            ("default-partitions = 0", "is not a number of partitions"),
+            ("kafka-advertise = '0.0.0.0:9092'", "clients cannot connect"),
             ("data = ''", "data: is empty"),
             ("peers = []", "is not ID=HOST:PORT"),
             ("peer-listen = 'a:1'\npeer_listen = 'a:2'", "set twice"),

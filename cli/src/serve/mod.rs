@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-pub use self::address::{Address, DEFAULT_LISTEN};
+pub use self::address::{Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions};
 use self::settings::Settings;
 use crate::{commands::Failure, signals::Stop};
 
@@ -61,17 +61,18 @@ impl Serve {
         if let Some(path) = &self.config {
             settings = settings.or(file::read(path).map_err(Failure::usage)?);
         }
-        let unserved = settings.unserved_listeners().join(" and ");
+        let wants_http = settings.http_listen.is_some();
         let config = settings.into_config().map_err(Failure::usage)?;
-        if !unserved.is_empty() {
-            warn!("ignoring {unserved}: this release serves gRPC only");
+        if wants_http {
+            warn!("ignoring --http-listen: this release does not serve HTTP");
         }
         raise_open_file_limit();
         let stop = stop_on_signal()?;
         let id = config.id;
         let server = Server::start(config).await.map_err(anyhow::Error::from)?;
         let version = env!("CARGO_PKG_VERSION");
-        info!("node {id} (asof {version}) takes clients on {}", server.address());
+        let (grpc, kafka) = (server.address(), server.kafka_address());
+        info!("node {id} (asof {version}) takes clients on {grpc}, and Kafka clients on {kafka}");
         server.run_until(stop).await.map_err(anyhow::Error::from)?;
         info!("node {id} stopped cleanly");
         Ok(())

@@ -6,9 +6,12 @@ use std::path::PathBuf;
 
 use asof_node::Config;
 use asof_proto::NodeId;
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 
-use super::address::{Address, DEFAULT_LISTEN, Peers, parse_host, parse_id};
+use super::address::{
+    Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_host, parse_id, parse_partitions,
+    parse_reachable,
+};
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -36,9 +39,27 @@ pub struct Settings {
     #[arg(long, env = "ASOF_ADVERTISE_HOST", value_name = "NAME", value_parser = parse_host)]
     pub advertise_host: Option<String>,
 
-    /// Accepted and ignored: this release does not serve Kafka clients
+    /// Where to take Kafka clients [default: 127.0.0.1:9092]
     #[arg(long, env = "ASOF_KAFKA_LISTEN", value_name = "HOST:PORT")]
     pub kafka_listen: Option<Address>,
+
+    /// The address that Kafka clients are told to use, such as a load balancer's or a NAT's
+    #[arg(long, env = "ASOF_KAFKA_ADVERTISE", value_name = "HOST:PORT", value_parser = parse_reachable)]
+    pub kafka_advertise: Option<Address>,
+
+    /// Show Kafka clients one broker that leads everything. Set it on every node or on none
+    #[arg(long, env = "ASOF_KAFKA_SINGLE_ADDRESS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub kafka_single_address: Option<bool>,
+
+    /// Create a topic when a Kafka client asks for one that does not exist
+    #[arg(long, env = "ASOF_AUTO_CREATE_TOPICS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub auto_create_topics: Option<bool>,
+
+    /// Partitions of a topic that a Kafka client creates without saying how many [default: 1]
+    #[arg(long, env = "ASOF_DEFAULT_PARTITIONS", value_name = "N", value_parser = parse_partitions)]
+    pub default_partitions: Option<u32>,
 
     /// Accepted and ignored: this release does not serve HTTP
     #[arg(long, env = "ASOF_HTTP_LISTEN", value_name = "HOST:PORT")]
@@ -56,16 +77,12 @@ impl Settings {
             peer_listen: self.peer_listen.or(fallback.peer_listen),
             advertise_host: self.advertise_host.or(fallback.advertise_host),
             kafka_listen: self.kafka_listen.or(fallback.kafka_listen),
+            kafka_advertise: self.kafka_advertise.or(fallback.kafka_advertise),
+            kafka_single_address: self.kafka_single_address.or(fallback.kafka_single_address),
+            auto_create_topics: self.auto_create_topics.or(fallback.auto_create_topics),
+            default_partitions: self.default_partitions.or(fallback.default_partitions),
             http_listen: self.http_listen.or(fallback.http_listen),
         }
-    }
-
-    /// The flags that were given for listeners which do not exist.
-    pub fn unserved_listeners(&self) -> Vec<&'static str> {
-        [("--kafka-listen", &self.kafka_listen), ("--http-listen", &self.http_listen)]
-            .into_iter()
-            .filter_map(|(flag, address)| address.is_some().then_some(flag))
-            .collect()
     }
 
     /// The node's configuration, or what is wrong.
@@ -88,11 +105,23 @@ impl Settings {
                  for peers need different ports"
             ));
         }
+        let kafka_listen = self.kafka_listen.map_or_else(|| DEFAULT_KAFKA_LISTEN.parse(), Ok)?;
+        let others = [Some(&listen), self.peer_listen.as_ref().or(peers.get(&id))];
+        if !kafka_listen.has_any_port() && others.contains(&Some(&kafka_listen)) {
+            return Err(format!(
+                "--kafka-listen cannot share {kafka_listen} with another listener"
+            ));
+        }
         let mut config = Config::new(id, data);
         config.peers = peers.iter().map(|(id, address)| (*id, address.to_string())).collect();
         config.listen = listen.to_string();
         config.peer_listen = self.peer_listen.as_ref().map(Address::to_string);
         config.advertise_host = self.advertise_host;
+        config.kafka_listen = kafka_listen.to_string();
+        config.kafka_advertise = self.kafka_advertise.as_ref().map(Address::to_string);
+        config.kafka_single_address = self.kafka_single_address.unwrap_or(false);
+        config.auto_create_topics = self.auto_create_topics.unwrap_or(false);
+        config.default_partitions = self.default_partitions.unwrap_or(config.default_partitions);
         Ok(config)
     }
 }
@@ -120,6 +149,7 @@ mod tests {
             (settings(None, Some("1=a:1,2=b:1")), "--id is required: which of 1, 2"),
             (settings(Some(3), Some("1=a:1,2=b:1")), "--id 3 is not in --peers"),
             (settings(Some(1), Some("1=127.0.0.1:7400")), "cannot share 127.0.0.1:7400"),
+            (settings(Some(1), Some("1=127.0.0.1:9092")), "cannot share 127.0.0.1:9092"),
         ] {
             let error = settings.into_config().err().unwrap();
             assert!(error.contains(complaint), "{error}");

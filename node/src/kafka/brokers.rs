@@ -1,0 +1,150 @@
+//! The cluster as Kafka's clients are shown it: ApiVersions, DescribeCluster and
+//! FindCoordinator, and the names that Metadata uses.
+//!
+//! In single-address mode each node presents itself as the only broker, and all use the same
+//! id. A client that loses its node and comes back through another finds one broker that has
+//! moved. So KafkaJS never splits a `sendBatch`, even if the metadata changes in the middle of
+//! one, and each attempt carries every record.
+
+use asof_kafka::{ApiKey, ErrorCode, Uuid, api_versions, describe_cluster, find_coordinator};
+use asof_proto::{GroupId, NodeId};
+
+use super::{Door, each, errors::Failure, produce::NO_TRANSACTIONS};
+use crate::service::Deadline;
+
+/// No node has this id.
+pub(super) const SINGLE_BROKER: i32 = 0;
+const GROUP_KEY: i8 = 0;
+const BROKER_ENDPOINTS: i8 = 1;
+/// How long a node that is starting keeps a client waiting, before sending it elsewhere.
+const START_TIMEOUT_MS: u32 = 3_000;
+
+pub(super) struct Broker {
+    pub id: i32,
+    pub host: String,
+    pub port: i32,
+}
+
+impl Broker {
+    fn new(id: i32, address: &str) -> Option<Self> {
+        let (host, port) = address.rsplit_once(':')?;
+        Some(Self { id, host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().ok()? })
+    }
+}
+
+pub(super) fn versions(error_code: ErrorCode) -> api_versions::Response {
+    let api = |&key: &ApiKey| {
+        let (min_version, max_version) = key.advertised().into_inner();
+        api_versions::Api { api_key: key as i16, min_version, max_version }
+    };
+    let api_keys = ApiKey::ALL.iter().map(api).collect();
+    api_versions::Response { error_code, api_keys, throttle_time_ms: 0 }
+}
+
+impl Door {
+    pub(super) fn broker_id(&self, node: NodeId) -> i32 {
+        if self.options.is_single_address { SINGLE_BROKER } else { node.0.cast_signed() }
+    }
+
+    /// The nodes that are up, in order of id.
+    pub(super) fn brokers(&self) -> Vec<Broker> {
+        let host = &self.node.host;
+        let mut peers = if self.options.is_single_address { Vec::new() } else { host.peers() };
+        peers.retain(|peer| peer.live.is_some());
+        let others = peers.iter().map(|peer| (peer.node, peer.kafka_address.as_str()));
+        let all = others.chain([(self.node.id(), host.kafka_address())]);
+        let mut brokers: Vec<_> =
+            all.filter_map(|(node, address)| Broker::new(self.broker_id(node), address)).collect();
+        brokers.sort_by_key(|broker| broker.id);
+        brokers
+    }
+
+    /// A partition's leader and its epoch. The single broker always leads, and has no epoch.
+    pub(super) fn leader(&self, group: GroupId) -> Option<(i32, i32)> {
+        if self.options.is_single_address {
+            return Some((SINGLE_BROKER, -1));
+        }
+        let (node, term) = self.node.host.leader_and_term(group)?;
+        Some((self.broker_id(node), i32::try_from(term.0).unwrap_or(i32::MAX)))
+    }
+
+    fn cluster(&self) -> u64 {
+        self.node.host.founding().map_or(0, |founding| founding.cluster)
+    }
+
+    pub(super) fn cluster_id(&self) -> String {
+        format!("{:016x}", self.cluster())
+    }
+
+    pub(super) fn topic_uuid(&self, topic_id: u64) -> Uuid {
+        Uuid(u128::from(self.cluster()) << 64 | u128::from(topic_id))
+    }
+
+    /// An error closes the connection: these responses have no way to say "ask another node".
+    pub(super) async fn refresh(&self) -> Result<(), String> {
+        let refreshed = self.node.refresh_metadata(Deadline::after_ms(START_TIMEOUT_MS)).await;
+        refreshed.map_err(|refusal| refusal.message)
+    }
+
+    pub(super) async fn describe_cluster(
+        &self,
+        request: describe_cluster::Request,
+    ) -> Result<describe_cluster::Response, String> {
+        use describe_cluster::Response;
+        if request.endpoint_type != BROKER_ENDPOINTS {
+            return Ok(Response {
+                error_code: ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
+                error_message: Some("there are no controllers apart from the brokers".to_owned()),
+                ..Response::default()
+            });
+        }
+        self.refresh().await?;
+        let broker = |Broker { id, host, port }| describe_cluster::Broker {
+            broker_id: id,
+            host,
+            port,
+            rack: None,
+        };
+        Ok(Response {
+            cluster_id: self.cluster_id(),
+            controller_id: self.broker_id(self.node.id()),
+            brokers: self.brokers().into_iter().map(broker).collect(),
+            ..Response::default()
+        })
+    }
+
+    pub(super) async fn find_coordinator(
+        &self,
+        request: find_coordinator::Request,
+        version: i16,
+    ) -> find_coordinator::Response {
+        use find_coordinator::{Coordinator, Request, Response};
+        let Request { key, key_type, coordinator_keys } = request;
+        let find = |key: String| async move {
+            let (Broker { id: node_id, host, port }, failure) =
+                match self.coordinator(&key, key_type).await {
+                    Ok(broker) => (broker, Failure::default()),
+                    Err(failure) => (Broker { id: -1, host: String::new(), port: -1 }, failure),
+                };
+            let Failure { code: error_code, message: error_message } = failure;
+            Coordinator { key, node_id, host, port, error_code, error_message }
+        };
+        if version >= 4 {
+            let coordinators = each(coordinator_keys.into_iter().map(find).collect()).await;
+            return Response { coordinators, ..Response::default() };
+        }
+        let Coordinator { node_id, host, port, error_code, error_message, .. } = find(key).await;
+        Response { node_id, host, port, error_code, error_message, ..Response::default() }
+    }
+
+    async fn coordinator(&self, key: &str, key_type: i8) -> Result<Broker, Failure> {
+        if key_type != GROUP_KEY {
+            return Err(Failure::new(ErrorCode::INVALID_REQUEST, NO_TRANSACTIONS));
+        }
+        let unavailable = |why: String| Failure::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, why);
+        let node = Box::pin(self.node.group_coordinator(key, 0)).await;
+        let id = self.broker_id(node.map_err(|error| unavailable(error.to_string()))?);
+        let broker = self.brokers().into_iter().find(|broker| broker.id == id);
+        broker.ok_or_else(|| unavailable(format!("node {id} is down")))
+    }
+}

@@ -1,0 +1,146 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete: a group's committed offsets.
+
+use asof_kafka::{ErrorCode, offset_commit, offset_delete, offset_fetch};
+use asof_proto::v1;
+
+use super::{
+    Door, distinct, each,
+    errors::{Failure, coordinator_lost, objected},
+};
+
+fn partition(topic: &str, index: i32) -> v1::TopicPartition {
+    v1::TopicPartition { topic: topic.to_owned(), partition: index.cast_unsigned() }
+}
+
+/// Each pointer's code, and after the last, `rest` for ever.
+fn codes(pointers: Vec<v1::Pointer>, rest: ErrorCode) -> impl Iterator<Item = ErrorCode> {
+    pointers.into_iter().map(|p| objected(p.objection.as_ref())).chain(std::iter::repeat(rest))
+}
+
+impl Door {
+    pub(super) async fn offset_commit(
+        &self,
+        request: offset_commit::Request,
+    ) -> offset_commit::Response {
+        use offset_commit::{PartitionResponse, Response, TopicResponse};
+        let pointers = request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|asked| v1::Pointer {
+                topic: topic.name.clone(),
+                partition: asked.partition_index.cast_unsigned(),
+                offset: asked.committed_offset.try_into().ok(),
+                leader_epoch: Some(asked.committed_leader_epoch).filter(|&epoch| epoch >= 0),
+                metadata: asked.committed_metadata.clone().unwrap_or_default(),
+                ..v1::Pointer::default()
+            })
+        });
+        let commit = v1::CommitRequest {
+            group: request.group_id,
+            member: Some(v1::Membership {
+                member_id: request.member_id,
+                instance_id: request.group_instance_id,
+                generation: request.generation_id_or_member_epoch,
+            }),
+            pointers: pointers.collect(),
+            // A commit is the only seek that Kafka has.
+            rewind: true,
+            timeout_ms: 0,
+        };
+        let mut codes = match self.node.commit_pointers(commit).await {
+            Ok(committed) => codes(committed.pointers, ErrorCode::REQUEST_TIMED_OUT),
+            Err(error) => codes(Vec::new(), Failure::of_group(error).code),
+        };
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(asked, error_code)| {
+                PartitionResponse { partition_index: asked.partition_index, error_code }
+            });
+            TopicResponse { partitions: partitions.collect(), name: topic.name }
+        });
+        Response { throttle_time_ms: 0, topics: topics.collect() }
+    }
+
+    pub(super) async fn offset_fetch(
+        &self,
+        request: offset_fetch::Request,
+        version: i16,
+    ) -> offset_fetch::Response {
+        use offset_fetch::{Group, GroupResponse, Request, Response};
+        let Request { group_id, topics, mut groups, .. } = request;
+        if version >= 8 {
+            let mut seen = std::collections::BTreeSet::new();
+            groups.retain(|group| seen.insert(group.group_id.clone()));
+            let fetches = groups.into_iter().map(|group| Box::pin(self.pointers(group, version)));
+            return Response { groups: each(fetches.collect()).await, ..Response::default() };
+        }
+        let GroupResponse { topics, error_code, .. } =
+            self.pointers(Group { group_id, topics }, version).await;
+        Response { topics, error_code, ..Response::default() }
+    }
+
+    async fn pointers(
+        &self,
+        group: offset_fetch::Group,
+        version: i16,
+    ) -> offset_fetch::GroupResponse {
+        use offset_fetch::{GroupResponse, PartitionResponse, TopicResponse};
+        let asked = (group.topics.iter().flatten())
+            .flat_map(|t| t.partition_indexes.iter().map(|&index| (t.name.as_str(), index)));
+        let asked = distinct(asked.collect());
+        let request = v1::FetchPointersRequest {
+            group: group.group_id.clone(),
+            partitions: asked.iter().map(|&(topic, index)| partition(topic, index)).collect(),
+            all: group.topics.is_none(),
+            timeout_ms: 0,
+        };
+        let (error_code, mut pointers) = match self.node.fetch_pointers(request).await {
+            Ok(fetched) => (objected(fetched.objection.as_ref()), fetched.pointers),
+            Err(error) => (coordinator_lost(error), Vec::new()),
+        };
+        // Version 1 has no code for the whole, so each partition must carry it.
+        if error_code != ErrorCode::NONE && version < 2 {
+            let blank = |&(topic, index): &(&str, i32)| v1::Pointer {
+                topic: topic.to_owned(),
+                partition: index.cast_unsigned(),
+                ..v1::Pointer::default()
+            };
+            pointers = asked.iter().map(blank).collect();
+        }
+        let topics = pointers.chunk_by(|a, b| a.topic == b.topic).map(|pointers| {
+            let partitions = pointers.iter().map(|pointer| PartitionResponse {
+                partition_index: pointer.partition.cast_signed(),
+                committed_offset: pointer.offset.map_or(-1, u64::cast_signed),
+                committed_leader_epoch: pointer.leader_epoch.unwrap_or(-1),
+                metadata: Some(pointer.metadata.clone()),
+                error_code: pointer.objection.as_ref().map_or(error_code, |o| objected(Some(o))),
+            });
+            TopicResponse { name: pointers[0].topic.clone(), partitions: partitions.collect() }
+        });
+        GroupResponse { topics: topics.collect(), group_id: group.group_id, error_code }
+    }
+
+    pub(super) async fn offset_delete(
+        &self,
+        request: offset_delete::Request,
+    ) -> offset_delete::Response {
+        use offset_delete::{PartitionResponse, Response, TopicResponse};
+        let partitions = (request.topics.iter())
+            .flat_map(|t| t.partitions.iter().map(|p| partition(&t.name, p.partition_index)));
+        let partitions = partitions.collect();
+        let deletion =
+            v1::DeleteOffsetsRequest { group: request.group_id, partitions, timeout_ms: 0 };
+        let (error_code, pointers) = match self.node.delete_pointers(deletion).await {
+            Ok(deleted) => (objected(deleted.objection.as_ref()), deleted.pointers),
+            Err(error) => (Failure::of_group(error).code, Vec::new()),
+        };
+        if error_code != ErrorCode::NONE {
+            return Response { error_code, ..Response::default() };
+        }
+        let mut codes = codes(pointers, ErrorCode::REQUEST_TIMED_OUT);
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut codes).map(|(asked, error_code)| {
+                PartitionResponse { partition_index: asked.partition_index, error_code }
+            });
+            TopicResponse { partitions: partitions.collect(), name: topic.name }
+        });
+        Response { topics: topics.collect(), ..Response::default() }
+    }
+}

@@ -1,0 +1,178 @@
+//! Produce and InitProducerId.
+//!
+//! Invariant: `acks` changes only whether there is a reply. Every batch passes the same gate.
+
+use std::sync::Arc;
+
+use asof_kafka::{
+    ErrorCode, init_producer_id,
+    produce::{PartitionResponse, Request, Response, TopicResponse},
+};
+use asof_proto::{
+    batch::{Batch, BatchError, Compression},
+    v1::Reason,
+};
+use bytes::Bytes;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::{Door, errors::Failure, timeout_ms};
+use crate::{
+    CallError,
+    service::{Append, Deadline, Lanes},
+};
+
+/// Ids from here up belong to native producers, whose sequence rules are stricter.
+const PRODUCER_IDS: u64 = 1 << 62;
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+pub(super) const NO_TRANSACTIONS: &str = "transactions are not supported";
+
+enum Part {
+    Refused(Failure),
+    /// Gives nothing if its sender left.
+    Running(JoinHandle<Option<Result<PartitionResponse, Failure>>>),
+}
+
+/// A produce request whose batches are under way.
+pub(super) struct Production {
+    topics: Vec<(String, Vec<(i32, Part)>)>,
+    is_awaited: bool,
+}
+
+impl Door {
+    /// Starts a request's batches in order, as fast as the node has room for them.
+    pub(super) async fn produce(
+        &self,
+        request: Request,
+        version: i16,
+        lanes: &mut Lanes,
+        left: &CancellationToken,
+    ) -> Production {
+        let Request { transactional_id, acks, timeout_ms: asked_ms, topic_data } = request;
+        let (deadline, is_awaited) = (Deadline::after_ms(timeout_ms(asked_ms)), acks != 0);
+        let left = if is_awaited { left.clone() } else { CancellationToken::new() };
+        let allowed = if !(-1..=1).contains(&acks) {
+            Err(Failure::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be -1, 0 or 1"))
+        } else if transactional_id.is_some() {
+            Err(Failure::new(ErrorCode::INVALID_REQUEST, NO_TRANSACTIONS))
+        } else {
+            Ok(())
+        };
+        let wanted = (topic_data.iter())
+            .flat_map(|t| t.partition_data.iter().map(|p| (t.name.as_str(), p.index)));
+        let known = self.node.look_up(wanted.collect(), deadline).await;
+
+        let mut topics = Vec::with_capacity(topic_data.len());
+        for topic in topic_data {
+            let record = known.get(&topic.name).cloned().map(Arc::new);
+            let mut parts = Vec::with_capacity(topic.partition_data.len());
+            for partition in topic.partition_data {
+                let append = allowed.clone().and_then(|()| {
+                    let target = known.target(&topic.name, partition.index);
+                    Ok(Append {
+                        target: target.map_err(Failure::of_partition)?,
+                        topic: record.clone().map_err(Failure::of_partition)?,
+                        batch: one_batch(partition.records.unwrap_or_default(), version)?,
+                        deadline,
+                        is_awaited,
+                    })
+                });
+                let part = match append {
+                    Ok(append) => self.start(append, lanes, left.clone()).await,
+                    Err(failure) => Part::Refused(failure),
+                };
+                parts.push((partition.index, part));
+            }
+            topics.push((topic.name, parts));
+        }
+        Production { topics, is_awaited }
+    }
+
+    async fn start(&self, append: Append, lanes: &mut Lanes, left: CancellationToken) -> Part {
+        let (bytes, held) = (append.batch.clone(), self.node.partition(append.target.group));
+        let outcome = Box::pin(self.node.append_in_order(lanes, append).await);
+        Part::Running(tokio::spawn(async move {
+            let outcome = tokio::select! {
+                biased;
+                () = left.cancelled() => return None,
+                outcome = outcome => outcome,
+            };
+            Some(outcome.map_err(|error| explain(error, bytes)).map(|committed| {
+                PartitionResponse {
+                    base_offset: committed.offset.cast_signed(),
+                    log_append_time_ms: committed.append_time.unwrap_or(-1),
+                    log_start_offset: held.map_or(-1, |held| held.position().start.0.cast_signed()),
+                    ..PartitionResponse::default()
+                }
+            }))
+        }))
+    }
+
+    /// A producer that asks again gets a new id, as in Kafka when it has no transactional id.
+    pub(super) fn init_producer_id(
+        &self,
+        request: init_producer_id::Request,
+    ) -> init_producer_id::Response {
+        let (error_code, producer_id, producer_epoch) = match request.transactional_id {
+            Some(_) => (ErrorCode::INVALID_REQUEST, -1, -1),
+            None => (ErrorCode::NONE, (self.node.host.env().random() % PRODUCER_IDS) as i64, 0),
+        };
+        init_producer_id::Response { throttle_time_ms: 0, error_code, producer_id, producer_epoch }
+    }
+}
+
+impl Production {
+    /// The response, if one is due. An error is a failure that can be reported only by
+    /// closing the connection.
+    pub(super) async fn finish(self) -> Result<Option<Response>, String> {
+        let mut responses = Vec::with_capacity(self.topics.len());
+        for (name, parts) in self.topics {
+            let mut partition_responses = Vec::with_capacity(parts.len());
+            for (index, part) in parts {
+                let outcome = match part {
+                    Part::Refused(failure) => Some(Err(failure)),
+                    Part::Running(task) => task.await.map_err(|error| error.to_string())?,
+                };
+                partition_responses.push(match outcome {
+                    None => return Ok(None),
+                    Some(Ok(response)) => PartitionResponse { index, ..response },
+                    Some(Err(Failure { code, message })) if !self.is_awaited => {
+                        let message = message.unwrap_or_default();
+                        return Err(format!("a write with acks=0 met {code}: {message}"));
+                    }
+                    Some(Err(failure)) => PartitionResponse {
+                        index,
+                        error_code: failure.code,
+                        error_message: failure.message,
+                        base_offset: -1,
+                        ..PartitionResponse::default()
+                    },
+                });
+            }
+            responses.push(TopicResponse { name, partition_responses });
+        }
+        Ok(self.is_awaited.then_some(Response { responses, throttle_time_ms: 0 }))
+    }
+}
+
+/// Checks what Kafka has codes of its own for.
+fn one_batch(records: Bytes, version: i16) -> Result<Bytes, Failure> {
+    match Batch::parse(records) {
+        Ok(b) if b.compression() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD => {
+            Err(Failure::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7"))
+        }
+        Ok(batch) => Ok(batch.into_bytes()),
+        Err(error) => Err(Failure::new(ErrorCode::INVALID_RECORD, error)),
+    }
+}
+
+/// Kafka tells damage on the way, which a retry may cure, from a batch that was made wrong.
+fn explain(error: CallError, records: Bytes) -> Failure {
+    if matches!(&error, CallError::Refused(refusal) if refusal.reason() == Reason::CorruptBatch)
+        && let Err(damage @ BatchError::Checksum { .. }) =
+            Batch::parse(records).and_then(|batch| batch.verify_checksum())
+    {
+        return Failure::new(ErrorCode::CORRUPT_MESSAGE, damage);
+    }
+    Failure::of_partition(error)
+}

@@ -1,0 +1,334 @@
+//! Reading many partitions at once, and waiting for records in any of them.
+//!
+//! Invariant: the end that one reader is told never goes back, and is withheld while this
+//! node knows no leader. A quorum checks it when the reader arrives, when it has been away or
+//! will not wait, when the leader changes, and before an offset is called out of range. In
+//! between it follows the commits, so an idle reader costs no traffic.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+
+use asof_log::Term;
+use asof_proto::{
+    GroupId, NodeId, Offset,
+    batch::Batch,
+    v1::{Reason, Refusal},
+};
+use futures_util::{
+    StreamExt,
+    stream::{self, FuturesUnordered},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{Deadline, busy, route::Target};
+use crate::{
+    Node,
+    catalog::topic::unknown_topic,
+    partition::Partition,
+    wire::{self, reply, request},
+};
+
+/// A reader that has not asked for this long may have seen more elsewhere.
+const AWAY: Duration = Duration::from_millis(500);
+const FORGET_AFTER: Duration = Duration::from_secs(30);
+const CHECK_TIMEOUT_MS: u32 = 1_500;
+/// How long a holder waits for a commit before it says that there was none.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_RETRY_DELAY: Duration = Duration::from_millis(250);
+const CONCURRENT_CHECKS: usize = 512;
+const CONCURRENT_PAGES: usize = 8;
+
+/// What is wanted of one partition.
+pub(crate) struct Want {
+    pub target: Target,
+    pub offset: Offset,
+    pub max_bytes: usize,
+}
+
+/// When a fetch is done. Its first batch is returned whole, whatever the limits.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+}
+
+/// What one partition gave.
+pub(crate) struct Fetched {
+    /// The first may begin before the offset that was asked for.
+    pub batches: Vec<Batch>,
+    pub start: Offset,
+    /// Absent while the partition is frozen.
+    pub end: Option<Offset>,
+}
+
+/// What one reader has been told, from fetch to fetch.
+#[derive(Default)]
+pub(crate) struct Fetcher(BTreeMap<GroupId, (Known, Instant)>);
+
+#[derive(Default)]
+struct Known {
+    range: Range<Offset>,
+    /// The claim that a quorum last confirmed.
+    claim: Option<(NodeId, Term)>,
+    /// Follows a holder's position, if this node has no replica.
+    remote: Option<watch::Receiver<wire::Position>>,
+}
+
+struct Slot<'a> {
+    node: &'a Node,
+    /// What is still wanted.
+    want: Want,
+    known: Known,
+    local: Option<Arc<Partition>>,
+    batches: Vec<Batch>,
+    /// Nothing more is read in this fetch.
+    is_closed: bool,
+    refusal: Option<Refusal>,
+}
+
+/// The size of a response so far.
+struct Budget {
+    taken_bytes: usize,
+    max_bytes: usize,
+    is_spent: bool,
+}
+
+impl Node {
+    /// Committed batches of distinct partitions, in the order of `wants`.
+    pub(crate) async fn fetch(
+        self: &Arc<Self>,
+        fetcher: &mut Fetcher,
+        wants: Vec<Want>,
+        limits: Limits,
+    ) -> Vec<Result<Fetched, Refusal>> {
+        let until = Instant::now() + limits.max_wait;
+        let mut slots = Vec::with_capacity(wants.len());
+        for want in wants {
+            let group = want.target.group;
+            let (mut known, asked_at) =
+                fetcher.0.remove(&group).unwrap_or((Known::default(), until));
+            if asked_at.elapsed() > AWAY || limits.max_wait.is_zero() {
+                known.claim = None;
+            }
+            let local = self.partition(group);
+            known.remote = match local {
+                Some(_) => None,
+                None => known.remote.or_else(|| Some(self.follow(want.target.clone()))),
+            };
+            let (batches, is_closed, refusal) = (Vec::new(), false, None);
+            slots.push(Slot { node: self, want, known, local, batches, is_closed, refusal });
+        }
+
+        let mut budget = Budget { taken_bytes: 0, max_bytes: limits.max_bytes, is_spent: false };
+        let mut routes = self.host.watch_routes();
+        loop {
+            let stale = slots.iter_mut().filter_map(|slot| slot.update().then(|| slot.check()));
+            let checks: Vec<_> = stale.collect();
+            stream::iter(checks).buffer_unordered(CONCURRENT_CHECKS).count().await;
+            read(&mut slots, &mut budget).await;
+            let is_enough = budget.is_spent || budget.taken_bytes >= limits.min_bytes;
+            if is_enough || slots.iter().any(|s| s.refusal.is_some()) || Instant::now() >= until {
+                break;
+            }
+            let open = slots.iter_mut().filter(|slot| !slot.is_closed);
+            let mut arrivals: FuturesUnordered<_> = open.map(Slot::arrival).collect();
+            tokio::select! {
+                biased;
+                Some(()) = arrivals.next() => {}
+                Ok(()) = routes.changed() => {}
+                () = sleep_until(until) => {}
+            }
+        }
+
+        let now = Instant::now();
+        fetcher.0.retain(|_, (_, asked_at)| now - *asked_at < FORGET_AFTER);
+        let finish = |Slot { want, known, batches, refusal, .. }| {
+            let end = known.claim.map(|_| known.range.end);
+            let fetched = Fetched { batches, start: known.range.start, end };
+            fetcher.0.insert(want.target.group, (known, now));
+            refusal.filter(|_| fetched.batches.is_empty()).map_or(Ok(fetched), Err)
+        };
+        slots.into_iter().map(finish).collect()
+    }
+
+    /// Follows a partition that is held elsewhere, until the receiver is dropped.
+    fn follow(self: &Arc<Self>, target: Target) -> watch::Receiver<wire::Position> {
+        let (sender, receiver) = watch::channel(wire::Position::default());
+        let node = self.clone();
+        self.host.spawn(async move {
+            while !sender.is_closed() {
+                let end = sender.borrow().end;
+                let question = request::Kind::AwaitEnd(end + 1);
+                match node.ask_holders(&target, question, Deadline::after_ms(0)).await {
+                    Ok(reply::Kind::Position(at)) if at.end >= end => drop(sender.send(at)),
+                    _ => sleep(WATCH_RETRY_DELAY).await,
+                }
+            }
+        });
+        receiver
+    }
+
+    /// Committed batches from `offset` on: from this node's replica if it has them, or else
+    /// from the leader or any other holder.
+    pub(super) async fn page_from_any(
+        &self,
+        target: &Target,
+        offset: Offset,
+        deadline: Deadline,
+    ) -> Result<Vec<Batch>, Refusal> {
+        let mut page = Err(self.frozen(target));
+        if let Some(held) = self.partition(target.group).filter(|p| offset < p.position().end) {
+            page = self.local_page(&held, offset, &mut None).await.map(|(batches, _)| batches);
+        }
+        let leader = self.host.leader(target.group);
+        let mut others = self.holders_up(target);
+        others.retain(|&node| node != self.id());
+        others.sort_by_key(|&node| Some(node) != leader);
+        for node in others {
+            match &page {
+                Ok(batches) if !batches.is_empty() => break,
+                Err(refusal) if refusal.reason() == Reason::OutOfRange => break,
+                _ => {}
+            }
+            let answer = self.ask(node, target.group, request::Kind::Page(offset.0), deadline);
+            page = answer.await.and_then(intact);
+        }
+        page
+    }
+}
+
+/// A replica's position, once its end has reached `end` or a moment has passed.
+pub(super) async fn await_end(partition: &Partition, end: Offset) -> Result<reply::Kind, Refusal> {
+    if let Ok(Err(removed)) = timeout(WATCH_INTERVAL, partition.wait_for_end(end)).await {
+        return Err(busy(removed.to_string()));
+    }
+    let at = partition.position();
+    let position = wire::Position { start: at.start.0, end: at.end.0, ..Default::default() };
+    Ok(reply::Kind::Position(position))
+}
+
+fn intact(answer: reply::Kind) -> Result<Vec<Batch>, Refusal> {
+    let reply::Kind::Page(page) = answer else {
+        return Err(busy("another node's answer could not be understood"));
+    };
+    let parse = |bytes| Batch::parse(bytes).and_then(|b| b.verify_checksum().map(|()| b));
+    let batches: Result<_, _> = page.batches.into_iter().map(parse).collect();
+    batches.map_err(|error| busy(error.to_string()))
+}
+
+/// Reads up to the ends that are known now, giving earlier slots the budget first.
+async fn read(slots: &mut [Slot<'_>], budget: &mut Budget) {
+    while !budget.is_spent {
+        let behind = slots.iter_mut().filter(|s| !s.is_closed && s.want.offset < s.known.range.end);
+        let pages: Vec<_> = behind.map(Slot::page).collect();
+        if pages.is_empty() {
+            return;
+        }
+        let mut pages = stream::iter(pages).buffered(CONCURRENT_PAGES);
+        while !budget.is_spent
+            && let Some((slot, page)) = pages.next().await
+        {
+            match page {
+                Ok(batches) => slot.take(batches, budget),
+                Err(refusal) => slot.fail(refusal),
+            }
+        }
+    }
+}
+
+impl Slot<'_> {
+    fn learn(&mut self, start: Offset, end: Offset) {
+        let range = &mut self.known.range;
+        *range = range.start.max(start)..range.end.max(end);
+        if self.want.offset < self.known.range.start {
+            self.fail(self.out_of_range());
+        }
+    }
+
+    fn out_of_range(&self) -> Refusal {
+        let Range { start, end } = self.known.range;
+        self.want.target.out_of_range(self.want.offset, start.0, end.0)
+    }
+
+    /// Takes in what has changed, and says whether a quorum check is due.
+    fn update(&mut self) -> bool {
+        if let Some(at) = self.local.as_ref().map(|partition| partition.position()) {
+            self.learn(at.start, at.end);
+        } else if let Some(at) = self.known.remote.as_ref().map(|remote| *remote.borrow()) {
+            self.learn(Offset(at.start), Offset(at.end));
+        }
+        let claim = self.node.host.leader_and_term(self.want.target.group);
+        if claim != self.known.claim || self.want.offset > self.known.range.end {
+            self.known.claim = None;
+        }
+        claim.is_some() && self.known.claim.is_none() && !self.is_closed
+    }
+
+    async fn check(&mut self) {
+        let claim = self.node.host.leader_and_term(self.want.target.group);
+        let deadline = Deadline::after_ms(CHECK_TIMEOUT_MS);
+        if let Ok((_, at)) = self.node.checked_position(&self.want.target, deadline).await {
+            self.known.claim = claim;
+            self.learn(Offset(at.start), Offset(at.end));
+            if self.want.offset > self.known.range.end {
+                self.fail(self.out_of_range());
+            }
+        }
+    }
+
+    async fn page(&mut self) -> (&mut Self, Result<Vec<Batch>, Refusal>) {
+        let Want { target, offset, .. } = &self.want;
+        let page = self.node.page_from_any(target, *offset, Deadline::after_ms(0)).await;
+        (self, page)
+    }
+
+    fn take(&mut self, batches: Vec<Batch>, budget: &mut Budget) {
+        self.is_closed = true;
+        for batch in batches {
+            let bytes = batch.bytes().len();
+            if budget.taken_bytes > 0 {
+                budget.is_spent = budget.taken_bytes + bytes > budget.max_bytes;
+                if budget.is_spent || bytes > self.want.max_bytes {
+                    self.is_closed = true;
+                    return;
+                }
+            }
+            budget.taken_bytes += bytes;
+            self.want.max_bytes = self.want.max_bytes.saturating_sub(bytes);
+            self.want.offset = batch.end_offset();
+            self.known.range.end = self.known.range.end.max(batch.end_offset());
+            // Another page is worth reading only if a batch like this one would fit.
+            self.is_closed = bytes > self.want.max_bytes;
+            self.batches.push(batch);
+        }
+    }
+
+    /// Ends this slot's part. What may pass by itself makes it frozen, rather than refused.
+    fn fail(&mut self, refusal: Refusal) {
+        self.is_closed = true;
+        let target = &self.want.target;
+        if self.node.catalog.is_deleted(target.group.topic).unwrap_or(false) {
+            self.refusal = Some(unknown_topic(&target.topic));
+        } else if matches!(refusal.reason(), Reason::Frozen | Reason::Busy) {
+            self.known.claim = None;
+        } else {
+            self.refusal = Some(refusal);
+        }
+    }
+
+    /// Resolves when there is something to read, or the replica has gone.
+    async fn arrival(&mut self) {
+        let offset = self.want.offset;
+        let is_there = match (&self.local, &mut self.known.remote) {
+            (Some(partition), _) => partition.wait_for_end(offset.plus(1)).await.is_ok(),
+            (None, Some(remote)) => remote.wait_for(|at| at.end > offset.0).await.is_ok(),
+            (None, None) => false,
+        };
+        if !is_there {
+            self.fail(busy("the replica has stopped"));
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Questions about many topics and partitions at once, as Kafka's requests ask them.
+//!
+//! Invariant: "no such topic", "no such partition" and "no such time" are said only after a
+//! quorum check, and one check of the metadata serves a whole request.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use asof_proto::{
+    Offset, TopicId,
+    v1::{Reason, Refusal},
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Deadline, busy, route::Target, view_failed};
+use crate::{
+    Node,
+    catalog::topic::{check_name, unknown_topic},
+    wire::{self, TopicRecord, reply, request},
+};
+
+/// How long a description waits for the latest metadata, before making do with this node's.
+const FRESHNESS_TIMEOUT_MS: u32 = 400;
+/// How long a description waits for elections that have the votes to succeed.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The topics that a request names.
+pub(crate) struct Topics {
+    found: BTreeMap<String, TopicRecord>,
+    /// Why whatever is missing may exist all the same.
+    doubt: Option<Refusal>,
+}
+
+impl Topics {
+    pub(crate) fn get(&self, name: &str) -> Result<&TopicRecord, Refusal> {
+        check_name(name)?;
+        self.found.get(name).ok_or_else(|| self.miss(unknown_topic(name)))
+    }
+
+    pub(crate) fn target(&self, name: &str, partition: i32) -> Result<Target, Refusal> {
+        check_name(name).map_err(|_| unknown_topic(name))?;
+        Target::new(self.get(name)?, partition.cast_unsigned()).map_err(|error| self.miss(error))
+    }
+
+    fn miss(&self, refusal: Refusal) -> Refusal {
+        self.doubt.clone().unwrap_or(refusal)
+    }
+}
+
+/// A record's place and time.
+#[derive(Clone, Copy)]
+pub(crate) struct Dated {
+    pub offset: Offset,
+    pub timestamp: i64,
+}
+
+fn is_public(topic: &TopicRecord) -> bool {
+    TopicId(topic.id) >= TopicId::FIRST
+}
+
+impl Node {
+    /// Looks up topics, each with the highest partition that is wanted of it.
+    pub(crate) async fn look_up(&self, wanted: Vec<(&str, i32)>, deadline: Deadline) -> Topics {
+        let mut highest = BTreeMap::new();
+        for (name, partition) in wanted.into_iter().filter(|(name, _)| check_name(name).is_ok()) {
+            let known = highest.entry(name).or_insert(partition);
+            *known = partition.max(*known);
+        }
+        let read = |doubt| {
+            let mut topics = Topics { found: BTreeMap::new(), doubt };
+            for &name in highest.keys() {
+                match self.catalog.topic(name) {
+                    Ok(topic) => {
+                        topics.found.extend(topic.filter(is_public).map(|t| (name.to_owned(), t)));
+                    }
+                    Err(error) => topics.doubt = Some(view_failed(error)),
+                }
+            }
+            topics
+        };
+        let topics = read(None);
+        let is_there = |(&name, &partition): (&&str, &i32)| {
+            topics.found.get(name).is_some_and(|t| i64::from(partition) < t.partitions.into())
+        };
+        if highest.iter().all(is_there) {
+            return topics;
+        }
+        read(Box::pin(self.sync_metadata(deadline)).await.err())
+    }
+
+    /// Brings this node's metadata up to date if there is a quorum to ask. Fails only if the
+    /// node has not yet recovered what it knew before it started.
+    pub(crate) async fn refresh_metadata(&self, deadline: Deadline) -> Result<(), Refusal> {
+        let is_replayed = || self.metadata.get().is_some_and(|metadata| metadata.is_running());
+        let deadline = match is_replayed() {
+            true => Deadline::after_ms(FRESHNESS_TIMEOUT_MS),
+            false => deadline,
+        };
+        self.sync_metadata(deadline).await.or_else(|why| is_replayed().then_some(()).ok_or(why))
+    }
+
+    /// The users' topics, as this node knows them.
+    pub(crate) fn known_topics(&self) -> Result<Vec<TopicRecord>, Refusal> {
+        Ok(self.catalog.topics().map_err(view_failed)?.into_iter().filter(is_public).collect())
+    }
+
+    /// Whether enough of a partition's replicas are up to elect a leader.
+    pub(super) fn can_elect(&self, target: &Target) -> bool {
+        self.holders_up(target).len() * 2 > target.holders.len()
+    }
+
+    /// Gives short elections among these topics' partitions time to end.
+    pub(crate) async fn wait_out_elections(&self, topics: &[&TopicRecord]) {
+        let until = Instant::now() + ELECTION_PATIENCE;
+        let mut routes = self.host.watch_routes();
+        let is_electing = |topic: &&TopicRecord| {
+            (0..topic.partitions)
+                .filter(|&partition| self.host.leader(topic.group(partition)).is_none())
+                .any(|p| Target::new(topic, p).is_ok_and(|target| self.can_elect(&target)))
+        };
+        while topics.iter().any(is_electing)
+            && let Ok(Ok(())) = timeout_at(until, routes.changed()).await
+        {}
+    }
+
+    /// The first record before `end` whose timestamp is at least `timestamp`.
+    pub(crate) async fn first_dated(
+        &self,
+        target: &Target,
+        timestamp: i64,
+        end: Offset,
+        deadline: Deadline,
+    ) -> Result<Option<Dated>, Refusal> {
+        let question = request::Kind::FindTime(wire::FindTime { timestamp, min_end: end.0 });
+        let reply::Kind::Found(found) = self.ask_holders(target, question, deadline).await? else {
+            return Err(busy("another node's answer could not be understood"));
+        };
+        let Some(offset) = found.offset.map(Offset).filter(|&offset| offset < end) else {
+            return Ok(None);
+        };
+        // Retention may have passed it since it was found.
+        let moved = || busy("the log's start moved during the search");
+        let batches = self.page_from_any(target, offset, deadline).await.map_err(|refusal| {
+            if refusal.reason() == Reason::OutOfRange { moved() } else { refusal }
+        })?;
+        let records = batches.first().and_then(|batch| batch.records().ok());
+        let record = records.into_iter().flatten().flatten().find(|(at, _)| *at == offset);
+        Ok(Some(Dated { offset, timestamp: record.ok_or_else(moved)?.1.timestamp }))
+    }
+
+    /// The first record before `end` that has the latest timestamp.
+    pub(crate) async fn latest_dated(
+        &self,
+        target: &Target,
+        end: Offset,
+        deadline: Deadline,
+    ) -> Result<Option<Dated>, Refusal> {
+        let Some(mut best) = self.first_dated(target, i64::MIN, end, deadline).await? else {
+            return Ok(None);
+        };
+        // No record is later than this. Each search halves the gap, so there are at most 64.
+        let mut ceiling = i64::MAX;
+        while best.timestamp < ceiling {
+            let probe = ceiling - (ceiling.abs_diff(best.timestamp) / 2).cast_signed();
+            match self.first_dated(target, probe, end, deadline).await? {
+                Some(later) => best = later,
+                None => ceiling = probe - 1,
+            }
+        }
+        Ok(Some(best))
+    }
+}
