@@ -18,7 +18,7 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-use crate::{CallError, Node};
+use crate::{CallError, Node, service::GroupsDoor};
 
 /// A consumer has one stream for each partition.
 const STREAMS_PER_CONNECTION: u32 = 32_768;
@@ -35,6 +35,7 @@ pub(crate) async fn serve(
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<LogServer<Door>>().await;
     health.set_serving::<AdminServer<Door>>().await;
+    health.set_serving::<v1::groups_server::GroupsServer<GroupsDoor>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
@@ -50,6 +51,7 @@ pub(crate) async fn serve(
         .initial_connection_window_size(limits::HTTP2_CONNECTION_WINDOW_BYTES)
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .add_service(log)
+        .add_service(GroupsDoor::serve(node.clone()))
         .add_service(AdminServer::new(Door(node)))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
@@ -138,6 +140,10 @@ impl Admin for Door {
     ) -> Answer<v1::DeleteTopicResponse> {
         self.0.delete_topic(request.into_inner()).await?;
         Ok(Response::new(v1::DeleteTopicResponse {}))
+    }
+
+    async fn trim(&self, request: Request<v1::TrimRequest>) -> Answer<v1::TrimResponse> {
+        Ok(Response::new(self.0.trim(request.into_inner()).await?))
     }
 
     async fn list_topics(

@@ -1,14 +1,16 @@
-//! An Asof node: state machines, one service layer over them, and a gRPC front door.
+//! An Asof node: state machines, one service layer over them, and gRPC and Kafka front doors.
 //!
-//! A record's way is a straight line. `grpc` hands it to `service`, which checks it and finds
-//! its partition's leader. There, `partition::gate` checks for a quorum, gives it an offset
+//! A record's way is a straight line. `grpc` or `kafka` hands it to `service`, which checks it and
+//! finds its partition's leader. There, `partition::gate` checks for a quorum, gives it an offset
 //! and proposes it. Once it commits, `partition` applies it and wakes the readers.
 //!
 //! [`Server`] is a node on real disks and sockets. [`Node`] is the same logic on whatever it
 //! is given, which is how the simulator runs it.
 
 mod catalog;
+mod groups;
 mod grpc;
+mod kafka;
 mod node;
 mod partition;
 mod server;

@@ -15,6 +15,7 @@ use tokio::{sync::watch, time::timeout};
 
 use crate::{
     catalog::{Catalog, View},
+    groups::Shard,
     partition::Partition,
     service::{Memory, Scrubs},
 };
@@ -29,6 +30,8 @@ pub struct Node {
     /// Set once the cluster has formed.
     pub(crate) metadata: OnceLock<Replica>,
     pub(crate) partitions: RwLock<BTreeMap<GroupId, Arc<Partition>>>,
+    /// The shards of the group coordinator that have a replica here.
+    pub(crate) shards: RwLock<BTreeMap<GroupId, Arc<Shard>>>,
     /// The version of the catalog that `partitions` reflects.
     pub(crate) reconciled: watch::Sender<u64>,
     pub(crate) memory: Memory,
@@ -54,11 +57,13 @@ impl Node {
             catalog: Arc::new(Catalog::new(view)),
             metadata: OnceLock::new(),
             partitions: RwLock::default(),
+            shards: RwLock::default(),
             reconciled: watch::Sender::default(),
             memory: Memory::default(),
             scrubs: Scrubs::default(),
         });
         node.host.spawn(node.clone().run());
+        node.host.spawn(node.clone().keep_retention());
         Ok(node)
     }
 
@@ -132,6 +137,7 @@ impl Node {
                 }
             }
         }
+        self.open_shards()?;
         let mut deleted = Vec::new();
         for group in stored {
             if self.catalog.is_deleted(group.topic)? {

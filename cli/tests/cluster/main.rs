@@ -17,6 +17,7 @@ mod invariants;
 mod memory;
 mod placement;
 mod rejoin;
+mod retention;
 mod serve;
 mod tools;
 

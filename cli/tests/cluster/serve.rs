@@ -24,7 +24,7 @@ fn a_flag_overrides_a_variable_which_overrides_the_file() {
     let (dir, port) = (scratch_dir(), Port::reserve().unwrap());
     let config = dir.path().join("asof.toml");
     let text = format!("\u{feff}id = 7\r\ndata = 'here'\r\nlisten = '{port}'\r\n");
-    fs::write(&config, text + "kafka-listen = '127.0.0.1:0'\r\n").unwrap();
+    fs::write(&config, text + "kafka-listen = '127.0.0.1:0'\r\nhttp-listen = '127.0.0.1:0'").unwrap();
 
     let serve = |flags: &str| asof(flags).arg("--config").arg(&config);
     let elsewhere = |name: &str| dir.path().join(name);
@@ -38,7 +38,7 @@ fn a_flag_overrides_a_variable_which_overrides_the_file() {
         assert_eq!(status.node, id);
         assert!(elsewhere(data).is_dir());
         node.signal(Signal::INT);
-        let finished = node.finish().exits(0).says("ignoring --kafka-listen");
+        let finished = node.finish().exits(0).says("ignoring --http-listen");
         assert!(finished.stdout.is_empty() && !finished.stderr.contains('\x1b'), "{finished:?}");
     }
 }
@@ -69,7 +69,7 @@ fn wrong_settings_are_wrong_usage_and_touch_nothing() {
 fn a_port_in_use_is_named() {
     let mut cluster = TestCluster::planned(1);
     let spec = cluster.node(1).spec.clone();
-    for address in [&spec.listen, &spec.peers[&1]] {
+    for address in [&spec.listen, &spec.kafka_listen, &spec.peers[&1]] {
         let _holder = TcpListener::bind(address).unwrap();
         refused(&spec).says(address).says("in use");
     }

@@ -3,6 +3,7 @@
 //! Invariant: a deleted topic leaves a tombstone, and only a tombstone makes a node delete
 //! records. A topic that is merely missing here is never a reason to.
 
+pub(crate) mod settings;
 pub(crate) mod topic;
 mod view;
 
@@ -28,6 +29,7 @@ use crate::wire::{self, Counters, TopicRecord, metadata_command::Kind, reply};
 const TOPICS: &[u8] = b"topic/";
 const TOMBSTONES: &[u8] = b"deleted/";
 const COUNTERS: Bytes = Bytes::from_static(b"counters");
+const GROUPS_TOPIC: Bytes = Bytes::from_static(b"groups");
 
 /// A command's result: the topic as it now stands, and the rows that change.
 type Decision = Result<(Option<TopicRecord>, Vec<Change>), Refusal>;
@@ -68,15 +70,29 @@ impl Catalog {
         self.view.scan(TOPICS)?.into_iter().map(|(_, row)| Ok(TopicRecord::decode(row)?)).collect()
     }
 
+    /// The internal topic of consumer groups, once one has been used. It is not among `topics`.
+    pub(crate) fn groups_topic(&self) -> io::Result<Option<TopicRecord>> {
+        Ok(self.view.get(&GROUPS_TOPIC)?.map(TopicRecord::decode).transpose()?)
+    }
+
     pub(crate) fn is_deleted(&self, topic: TopicId) -> io::Result<bool> {
         Ok(self.view.get(&tombstone_key(topic.0))?.is_some())
+    }
+
+    /// What `command` would make of its topic, were it applied now.
+    pub(crate) fn rehearse(&self, command: Kind) -> io::Result<Result<Option<TopicRecord>, Refusal>> {
+        Ok(self.decide(command)?.map(|(topic, _)| topic))
     }
 
     fn decide(&self, command: Kind) -> io::Result<Decision> {
         let counters = Counters::decode(self.view.get(&COUNTERS)?.unwrap_or_default())?;
         Ok(match command {
             Kind::Create(topic) => create(self.topic(&topic.name)?, topic, counters),
-            Kind::Alter(change) => alter(self.topic(&change.name)?, change),
+            Kind::CreateShards(topic) => Ok(match self.groups_topic()? {
+                Some(existing) => (Some(existing), Vec::new()),
+                None => (Some(topic.clone()), vec![put(GROUPS_TOPIC, &topic)]),
+            }),
+            Kind::Alter(change) => alter(self.topic(&change.name)?, change, counters),
             Kind::Delete(target) if self.is_deleted(TopicId(target.id))? => Ok((None, Vec::new())),
             Kind::Delete(target) => delete(self.topic(&target.name)?, &target, counters),
         })
@@ -101,15 +117,8 @@ fn create(
         let message = format!("the topic {:?} already exists", topic.name);
         return Err(Refusal::new(Reason::TopicExists, message));
     }
-    counters.replicas += replica_count(&topic);
-    let limit = MAX_REPLICAS_PER_NODE * topic.nodes.len() as u64;
-    if counters.replicas > limit {
-        return Err(invalid(format!(
-            "{} partitions would bring the cluster to {} replicas, and its limit is {limit} \
-             ({MAX_REPLICAS_PER_NODE} a node)",
-            topic.partitions, counters.replicas
-        )));
-    }
+    topic.check_combination()?;
+    count_replicas(&mut counters, replica_count(&topic), topic.nodes.len())?;
     topic.id = TopicId::FIRST.0 + counters.topics_created;
     topic.first = counters.partitions_created;
     counters.topics_created += 1;
@@ -118,15 +127,40 @@ fn create(
     Ok((Some(topic), changes))
 }
 
-fn alter(existing: Option<TopicRecord>, change: wire::AlterTopic) -> Decision {
+fn count_replicas(counters: &mut Counters, added: u64, nodes: usize) -> Result<(), Refusal> {
+    counters.replicas += added;
+    let limit = MAX_REPLICAS_PER_NODE * nodes as u64;
+    if counters.replicas > limit {
+        return Err(invalid(format!(
+            "that many partitions would bring the cluster to {} replicas, and its limit is \
+             {limit} ({MAX_REPLICAS_PER_NODE} a node)",
+            counters.replicas
+        )));
+    }
+    Ok(())
+}
+
+fn alter(existing: Option<TopicRecord>, change: wire::AlterTopic, mut counters: Counters) -> Decision {
     let mut topic = existing.ok_or_else(|| unknown_topic(&change.name))?;
     let was_immutable = topic.is_immutable();
+    topic.settings.retain(|name, _| !change.reset.contains(name));
     topic.settings.extend(change.settings);
     if was_immutable && !topic.is_immutable() {
         let message = format!("the topic {:?} is immutable, which cannot be undone", topic.name);
         return Err(Refusal::new(Reason::Immutable, message));
     }
-    let changes = vec![put(topic_key(&topic.name), &topic)];
+    topic.check_combination()?;
+    let partitions = change.partitions.unwrap_or(topic.partitions);
+    let added = partitions.checked_sub(topic.partitions).ok_or_else(|| {
+        invalid(format!("{:?} has {} partitions, and cannot lose any", topic.name, topic.partitions))
+    })?;
+    if added > 0 {
+        let replicas = u64::from(added) * u64::from(topic.replicas);
+        count_replicas(&mut counters, replicas, change.nodes.len())?;
+        topic.growths.push(wire::Growth { from_partition: topic.partitions, nodes: change.nodes });
+        topic.partitions = partitions;
+    }
+    let changes = vec![put(topic_key(&topic.name), &topic), put(COUNTERS, &counters)];
     Ok((Some(topic), changes))
 }
 
@@ -206,7 +240,7 @@ mod tests {
 
     fn set_immutable(value: &str) -> Kind {
         let settings = [("immutable".into(), value.into())].into();
-        Kind::Alter(wire::AlterTopic { name: "t".into(), settings })
+        Kind::Alter(wire::AlterTopic { name: "t".into(), settings, ..<_>::default() })
     }
 
     #[test]

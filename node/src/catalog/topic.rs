@@ -1,10 +1,7 @@
-//! The rules for a topic's name, size and settings, and where its replicas go. No I/O.
-
-use std::collections::BTreeMap;
+//! The rules for a topic's name and size, and where its replicas go. No I/O.
 
 use asof_proto::{
     GroupId, NodeId, TopicId,
-    limits::{DEFAULT_BATCH_BYTES, MAX_BATCH_BYTES},
     v1::{self, Reason, Refusal},
 };
 use asof_raft::ReplicaId;
@@ -14,11 +11,6 @@ use crate::wire::TopicRecord;
 const MAX_NAME_BYTES: usize = 249;
 /// Each running replica takes memory, so a mistyped count must not be obeyed.
 pub(super) const MAX_REPLICAS_PER_NODE: u64 = 20_000;
-const MIN_BATCH_BYTES: usize = 128;
-
-const IMMUTABLE: &str = "immutable";
-const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
-const SETTINGS: [&str; 2] = [IMMUTABLE, MAX_MESSAGE_BYTES];
 
 pub(crate) fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new(Reason::Invalid, message)
@@ -64,40 +56,7 @@ pub(crate) fn check_size(partitions: u32, replicas: u32, nodes: usize) -> Result
     }
 }
 
-pub(crate) fn check_settings(settings: &BTreeMap<String, String>) -> Result<(), Refusal> {
-    for (key, value) in settings {
-        let (is_valid, expected) = match key.as_str() {
-            IMMUTABLE => (value.parse::<bool>().is_ok(), "true or false".to_owned()),
-            MAX_MESSAGE_BYTES => (
-                value
-                    .parse()
-                    .is_ok_and(|n: usize| (MIN_BATCH_BYTES..=MAX_BATCH_BYTES).contains(&n)),
-                format!("a number from {MIN_BATCH_BYTES} to {MAX_BATCH_BYTES}"),
-            ),
-            _ => {
-                let (key, known) = (quoted(key), SETTINGS.join(" and "));
-                return Err(invalid(format!(
-                    "the setting {key} is not supported; there are {known}"
-                )));
-            }
-        };
-        if !is_valid {
-            return Err(invalid(format!("{key} must be {expected}, not {}", quoted(value))));
-        }
-    }
-    Ok(())
-}
-
 impl TopicRecord {
-    pub(crate) fn is_immutable(&self) -> bool {
-        self.settings.get(IMMUTABLE).is_some_and(|value| value == "true")
-    }
-
-    pub(crate) fn max_batch_bytes(&self) -> usize {
-        let set = self.settings.get(MAX_MESSAGE_BYTES).and_then(|value| value.parse().ok());
-        set.unwrap_or(DEFAULT_BATCH_BYTES)
-    }
-
     pub(crate) fn group(&self, partition: u32) -> GroupId {
         GroupId { topic: TopicId(self.id), partition }
     }
@@ -105,8 +64,10 @@ impl TopicRecord {
     /// A partition's first members, the preferred leader first.
     pub(crate) fn founders(&self, partition: u32) -> Vec<ReplicaId> {
         let turn = (self.first + u64::from(partition)) as usize;
-        let count = self.nodes.len().max(1);
-        let dealt = self.nodes.iter().cycle().skip(turn % count).take(self.replicas as usize);
+        let growth = self.growths.iter().rfind(|growth| growth.from_partition <= partition);
+        let nodes = growth.map_or(&self.nodes, |growth| &growth.nodes);
+        let count = nodes.len().max(1);
+        let dealt = nodes.iter().cycle().skip(turn % count).take(self.replicas as usize);
         let mut founders: Vec<ReplicaId> = dealt
             .map(|member| ReplicaId { node: NodeId(member.node), incarnation: member.incarnation })
             .collect();
@@ -123,16 +84,13 @@ impl TopicRecord {
     }
 
     pub(crate) fn describe(&self) -> v1::Topic {
-        let settings = [
-            (IMMUTABLE.to_owned(), self.is_immutable().to_string()),
-            (MAX_MESSAGE_BYTES.to_owned(), self.max_batch_bytes().to_string()),
-        ];
         v1::Topic {
             name: self.name.clone(),
             id: self.id,
             partitions: self.partitions,
             replicas: self.replicas,
-            settings: settings.into(),
+            settings: self.all_settings(),
+            overridden: self.settings.keys().cloned().collect(),
         }
     }
 }
@@ -156,15 +114,6 @@ mod tests {
     fn a_message_never_repeats_control_characters() {
         let message = check_name("\u{1b}[2J\n").unwrap_err().message;
         assert!(!message.chars().any(char::is_control), "{message:?}");
-    }
-
-    #[test]
-    fn a_setting_is_honoured_or_refused_by_name() {
-        let check = |key: &str, value: &str| check_settings(&[(key.into(), value.into())].into());
-        assert_eq!(check("max.message.bytes", "1024"), Ok(()));
-        assert!(check("max.message.bytes", "1e9").unwrap_err().message.contains("a number"));
-        assert!(check("immutable", "yes").unwrap_err().message.contains("true or false"));
-        assert!(check("flush.ms", "1").unwrap_err().message.contains("\"flush.ms\""));
     }
 
     #[test]

@@ -19,6 +19,8 @@ pub(super) const MAX_ROSTER_BYTES: usize = 14 << 20;
 pub(super) const MAX_POINTER_BYTES: usize = 16 << 20;
 pub(crate) const MAX_METADATA_BYTES: usize = 4096;
 pub(crate) const MAX_POINTERS_PER_REQUEST: usize = 100_000;
+/// A request must fit in a shard's queue, and with its answer in a message between nodes.
+pub(crate) const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// What a member or a pointer is charged besides its text. More than it takes when stored.
 pub(super) const ITEM_BYTES: usize = 64;
 

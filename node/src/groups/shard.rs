@@ -33,6 +33,7 @@ use super::{
     Caller,
     coordinator::{Coordinator, Moment, Work},
     ledger::ShardMachine,
+    limits::MAX_REQUEST_BYTES,
 };
 use crate::{
     catalog::Catalog,
@@ -43,7 +44,7 @@ use crate::{
 
 /// Requests that may wait for one shard. Apart from the budget for records, so that busy
 /// producers cannot cost a member its heartbeats.
-const QUEUE_BYTES: u32 = 16 << 20;
+const QUEUE_BYTES: usize = 2 * MAX_REQUEST_BYTES;
 /// What a request costs besides its bytes.
 const REQUEST_BYTES: usize = 1 << 10;
 /// An entry takes no more changes once it is this large.
@@ -89,11 +90,11 @@ impl Shard {
         let (queue, arrivals) = mpsc::unbounded_channel();
         let task = Task { host: host.clone(), replica: replica.clone(), catalog, machine };
         host.spawn(task.run(arrivals));
-        Self { replica, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)) }
+        Self { replica, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
     }
 
     pub(crate) async fn call(&self, call: Call, deadline: Deadline) -> Result<Answer, CallError> {
-        let cost = (REQUEST_BYTES + call.encoded_len()).min(QUEUE_BYTES as usize) as u32;
+        let cost = (REQUEST_BYTES + call.encoded_len()).min(QUEUE_BYTES) as u32;
         let room = self.room.clone().try_acquire_many_owned(cost).map_err(|_| {
             Refusal::new(Reason::Busy, "the group's coordinator has too many requests; try again")
         })?;

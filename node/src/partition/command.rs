@@ -3,11 +3,12 @@
 
 use std::io;
 
-use asof_proto::batch::Batch;
+use asof_proto::{Offset, batch::Batch};
 use bytes::{Buf, BufMut, Bytes};
 
 const RECORDS: u8 = 1;
 const SEAL: u8 = 2;
+const TRIM: u8 = 3;
 const HEADER_BYTES: usize = 9;
 
 pub(super) enum Action {
@@ -15,6 +16,8 @@ pub(super) enum Action {
     Records(Vec<Batch>),
     /// Nothing more of this producer's epoch may commit.
     Seal { producer: i64, epoch: i16 },
+    /// The log now starts here.
+    Trim(Offset),
 }
 
 /// The start of a body, with room for `batch_bytes` of stamped batches to follow.
@@ -33,6 +36,13 @@ pub(super) fn seal(time_ms: i64, producer: i64, epoch: i16) -> Vec<u8> {
     body
 }
 
+pub(super) fn trim(time_ms: i64, start: Offset) -> Vec<u8> {
+    let mut body = vec![TRIM];
+    body.put_i64(time_ms);
+    body.put_u64(start.0);
+    body
+}
+
 /// The leader's time, and what the entry does.
 pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
     let (kind, time_ms) = (body.try_get_u8()?, body.try_get_i64()?);
@@ -41,6 +51,7 @@ pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
             Action::Records(Batch::split(body).collect::<Result<_, _>>().map_err(io::Error::other)?)
         }
         SEAL => Action::Seal { producer: body.try_get_i64()?, epoch: body.try_get_i16()? },
+        TRIM => Action::Trim(Offset(body.try_get_u64()?)),
         _ => return Err(io::Error::other(format!("an entry of a newer release, type {kind}"))),
     };
     Ok((time_ms, action))

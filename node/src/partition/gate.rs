@@ -18,6 +18,7 @@ use std::{
 
 use asof_log::{RecordSpan, Term};
 use asof_proto::{
+    Offset,
     batch::Batch,
     v1::{Committed, Reason, Refusal},
 };
@@ -48,6 +49,9 @@ pub(crate) enum Write {
         epoch: i16,
         mark: u64,
     },
+    Trim { before: Offset },
+    /// Drop the log before the start.
+    Fold,
 }
 
 pub(super) enum Answer {
@@ -145,6 +149,13 @@ impl Gate {
         let has_records = waiting.iter().any(|w| matches!(w.write, Write::Batch { .. }));
         let confirmed = self.replica.confirm(term, has_records).await;
         while confirmed.is_ok() && !waiting.is_empty() {
+            if let Some(fold) = waiting.pop_front_if(|next| matches!(next.write, Write::Fold)) {
+                match self.fold(term).await {
+                    true => fold.sender.answer(Answer::Final(Ok(reply::Kind::Done(<_>::default())))),
+                    false => fold.sender.refuse(no_quorum(NoQuorum::Unconfirmed)),
+                }
+                continue;
+            }
             let Some(Draft { command, senders }) = self.draft(term, &mut tip, waiting) else {
                 continue;
             };
@@ -172,11 +183,20 @@ impl Gate {
     fn draft(&self, term: Term, tip: &mut State, waiting: &mut VecDeque<Waiting>) -> Option<Draft> {
         let time_ms = self.host.env().wall_clock_ms();
 
-        if let Write::Seal { producer, epoch, mark } = waiting.front()?.write {
-            let sender = waiting.pop_front()?.sender.admit()?;
-            let answer = reply::Kind::Settled(tip.seal(producer, epoch, mark, time_ms));
+        if let Some(alone) = waiting.pop_front_if(|next| !matches!(next.write, Write::Batch { .. })) {
+            let sender = alone.sender.admit()?;
+            let (body, answer) = match alone.write {
+                Write::Seal { producer, epoch, mark } => (
+                    command::seal(time_ms, producer, epoch),
+                    reply::Kind::Settled(tip.seal(producer, epoch, mark, time_ms)),
+                ),
+                Write::Trim { before } => {
+                    (command::trim(time_ms, before), reply::Kind::Trimmed(tip.trim(before).0))
+                }
+                Write::Batch { .. } | Write::Fold => return None,
+            };
             tip.finish(time_ms);
-            let command = Command::new(command::seal(time_ms, producer, epoch).into(), None);
+            let command = Command::new(body.into(), None);
             return Some(Draft { command, senders: vec![(sender, answer)] });
         }
 
@@ -203,11 +223,11 @@ impl Gate {
                 sender.answer(turn_away(verdict, self.ledger.position.borrow().mark));
                 continue;
             }
-            let offset = tip.add(batch.stamp(), batch.count(), time_ms);
+            let offset = tip.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
             batch.write_stamped(&mut body, offset, i32::try_from(term.0).unwrap_or(i32::MAX));
             (span.end, span.max_timestamp) = (tip.end, span.max_timestamp.max(max_timestamp));
             let committed =
-                Committed { offset: offset.0, count: batch.count(), mark: tip.mark + 1 };
+                Committed { offset: offset.0, count: batch.count(), mark: tip.mark + 1, append_time: None };
             senders.push((sender, reply::Kind::Committed(committed)));
         }
         if senders.is_empty() {

@@ -5,7 +5,9 @@
 
 mod command;
 mod gate;
+mod sizes;
 mod state;
+mod trim;
 
 use std::{io, sync::Arc};
 
@@ -21,7 +23,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc, oneshot, watch},
-    time::timeout_at,
+    time::{Instant, timeout_at},
 };
 
 pub(crate) use self::gate::{Write, no_quorum};
@@ -29,6 +31,7 @@ use self::{
     command::Action,
     gate::{Answer, Gate, Sender, Ticket, Waiting},
     state::{State, Verdict},
+    trim::LastFold,
 };
 use crate::{
     service::{CallError, Deadline},
@@ -41,6 +44,7 @@ const PAGE_BYTES: usize = 1 << 20;
 /// How far a partition is known to be committed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Position {
+    pub start: Offset,
     pub end: Offset,
     pub mark: u64,
     /// The entry that brought it here.
@@ -48,15 +52,16 @@ pub(crate) struct Position {
 }
 
 /// The partition's state machine.
-#[derive(Default)]
 struct Ledger {
+    last_fold: Mutex<LastFold>,
     state: Mutex<State>,
     position: watch::Sender<Position>,
 }
 
 impl Ledger {
     fn publish(&self, state: &State, index: u64) {
-        self.position.send_replace(Position { end: state.end, mark: state.mark, index });
+        let State { start, end, mark, .. } = *state;
+        self.position.send_replace(Position { start, end, mark, index });
     }
 }
 
@@ -73,9 +78,10 @@ impl Machine for Ledger {
                             format!("entry {index} starts at offset {stamped}, not {end}");
                         return Err(io::Error::other(message));
                     }
-                    state.add(batch.stamp(), batch.count(), time_ms);
+                    state.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
                 }
             }
+            Action::Trim(before) => _ = state.trim(before),
             Action::Seal { producer, epoch } => drop(state.seal(producer, epoch, 0, time_ms)),
         }
         state.finish(time_ms);
@@ -103,7 +109,11 @@ pub(crate) struct Partition {
 
 impl Partition {
     pub(crate) fn open(host: &Host, group: GroupId, founders: &[ReplicaId]) -> Self {
-        let ledger = Arc::new(Ledger::default());
+        let ledger = Arc::new(Ledger {
+            last_fold: Mutex::new(LastFold { at: Instant::now(), trimmed_bytes: 0 }),
+            state: Mutex::default(),
+            position: watch::Sender::default(),
+        });
         let members = Members::new(founders.iter().copied(), []);
         let preference = founders.iter().map(|founder| founder.node).collect();
         let replica = host.open(group, &members, preference, ledger.clone());
@@ -143,7 +153,7 @@ impl Partition {
     ) -> impl Future<Output = Result<reply::Kind, CallError>> {
         let identity = match &write {
             Write::Batch { batch, .. } => (batch.stamp(), batch.count()),
-            Write::Seal { .. } => (None, 0),
+            _ => (None, 0),
         };
         let (reply, mut answer) = oneshot::channel();
         let ticket = Ticket::default();
@@ -176,7 +186,8 @@ impl Partition {
             {
                 let state = self.ledger.state.lock();
                 if let Verdict::Repeat(offset) = state.judge(stamp, count, u64::MAX) {
-                    let committed = Committed { offset: offset.0, count, mark: state.mark };
+                    let (offset, mark) = (offset.0, state.mark);
+ let committed = Committed { offset, count, mark, append_time: None };
                     return Ok(reply::Kind::Committed(committed));
                 }
             }
@@ -216,22 +227,29 @@ impl Partition {
         Ok(batches)
     }
 
-    /// The first committed record whose timestamp is at least `timestamp`.
+    /// The first retained record whose timestamp is at least `timestamp`.
     pub(crate) async fn find_time(&self, timestamp: i64) -> Result<Option<Offset>, Unreadable> {
-        let mut cursor = self.replica.find_time(timestamp).await?;
-        if cursor.is_none() {
-            return Ok(None);
-        }
+        let start = self.position().start;
+        let Some(first_match) = self.replica.find_time(timestamp).await? else { return Ok(None) };
+        let Some(first_kept) = self.replica.find_offset(start).await? else { return Ok(None) };
+        // The match may have been trimmed, and the index knows only of the first.
+        let mut cursor = Some(first_match.max(first_kept));
         let unreadable = |error| Unreadable::Io(io::Error::other(error));
-        for batch in self.page(Offset(0), &mut cursor).await? {
-            for record in batch.records().map_err(unreadable)? {
-                let (offset, record) = record.map_err(unreadable)?;
-                if record.timestamp >= timestamp {
-                    return Ok(Some(offset));
+        loop {
+            let batches = self.page(start, &mut cursor).await?;
+            if batches.is_empty() {
+                return Ok(None);
+            }
+            for batch in batches {
+                for record in batch.records().map_err(unreadable)? {
+                    let (offset, record) = record.map_err(unreadable)?;
+                    if offset >= start && record.timestamp >= timestamp {
+                        return Ok(Some(offset));
+                    }
                 }
             }
+            tokio::task::consume_budget().await;
         }
-        Ok(None)
     }
 }
 

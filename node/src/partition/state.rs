@@ -14,8 +14,10 @@ use asof_proto::{
     v1::{SettleResponse, SettledBatch},
 };
 
-use crate::wire::{BatchRecord, PartitionCheckpoint, ProducerRecord};
+use crate::wire::{BatchRecord, PartitionCheckpoint, ProducerRecord, Sizes};
 
+/// Lower ids are those of Kafka's producers, which know nothing of marks.
+const FIRST_NATIVE_PRODUCER: i64 = 1 << 62;
 const MAX_PRODUCERS: usize = 10_000;
 /// This many are kept however long they have been idle, which also limits the harm of a
 /// leader whose clock jumps ahead.
@@ -37,7 +39,9 @@ pub(super) enum Verdict {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct State {
+    pub start: Offset,
     pub end: Offset,
+    pub sizes: Sizes,
     /// How many commands have been applied.
     pub mark: u64,
     /// The latest command whose producer has been forgotten.
@@ -52,6 +56,8 @@ impl State {
         let Some(stamp) = stamp else { return Verdict::New };
         let epoch = i32::from(stamp.epoch);
         let expected = match self.producers.get(&stamp.id) {
+            // As in Kafka, one that may have been forgotten carries on from where it is.
+            None if stamp.id < FIRST_NATIVE_PRODUCER && self.forgotten_through > 0 => stamp.sequence,
             None if mark < self.forgotten_through => return Verdict::Forgotten,
             None => 0,
             Some(known) if known.epoch > epoch => return Verdict::Sealed,
@@ -70,8 +76,9 @@ impl State {
     }
 
     /// Adds a batch of the current command, and returns its offset.
-    pub(super) fn add(&mut self, stamp: Option<Stamp>, count: u32, time_ms: i64) -> Offset {
+    pub(super) fn add(&mut self, stamp: Option<Stamp>, count: u32, bytes: usize, time_ms: i64) -> Offset {
         let offset = self.end;
+        self.sizes.add(offset, bytes);
         self.end = offset.plus(count);
         if let Some(stamp) = stamp {
             let recent = &mut self.touch(stamp.id, stamp.epoch, time_ms).recent;
@@ -98,6 +105,13 @@ impl State {
             too_late: mark < producer.blind_through,
             mark: current,
         }
+    }
+
+    /// Moves the start in the current command, and returns it. It never moves back.
+    pub(super) fn trim(&mut self, before: Offset) -> Offset {
+        self.start = self.start.max(before.min(self.end));
+        self.sizes.trim(self.start, self.end);
+        self.start
     }
 
     /// Ends the current command.
@@ -136,7 +150,9 @@ impl State {
 impl From<&State> for PartitionCheckpoint {
     fn from(state: &State) -> Self {
         Self {
+            start: state.start.0,
             end: state.end.0,
+            sizes: Some(state.sizes.clone()),
             mark: state.mark,
             forgotten_through: state.forgotten_through,
             producers: state.producers.values().cloned().collect(),
@@ -147,7 +163,9 @@ impl From<&State> for PartitionCheckpoint {
 impl From<PartitionCheckpoint> for State {
     fn from(saved: PartitionCheckpoint) -> Self {
         Self {
+            start: Offset(saved.start),
             end: Offset(saved.end),
+            sizes: saved.sizes.unwrap_or_default(),
             mark: saved.mark,
             forgotten_through: saved.forgotten_through,
             by_age: saved.producers.iter().map(|p| (p.last_mark, p.id)).collect(),
@@ -161,12 +179,12 @@ mod tests {
     use super::*;
 
     fn stamp(id: i64, sequence: i32) -> Option<Stamp> {
-        Some(Stamp { id, epoch: 0, sequence })
+        Some(Stamp { id: FIRST_NATIVE_PRODUCER + id, epoch: 0, sequence })
     }
 
     fn write(state: &mut State, id: i64, sequence: i32, count: u32, time_ms: i64) -> Offset {
         assert_eq!(state.judge(stamp(id, sequence), count, state.mark), Verdict::New);
-        let offset = state.add(stamp(id, sequence), count, time_ms);
+        let offset = state.add(stamp(id, sequence), count, 10, time_ms);
         state.finish(time_ms);
         offset
     }
@@ -194,10 +212,10 @@ mod tests {
     fn a_seal_reports_what_committed_and_stops_the_rest() {
         let mut state = State::default();
         write(&mut state, 1, 0, 2, 0);
-        let settled = state.seal(1, 0, 0, 0);
+        let settled = state.seal(FIRST_NATIVE_PRODUCER + 1, 0, 0, 0);
         assert_eq!(settled.committed, [SettledBatch { sequence: 0, count: 2, offset: 0 }]);
         assert_eq!(state.judge(stamp(1, 2), 1, 0), Verdict::Sealed);
-        assert!(state.seal(2, 0, 0, 0).committed.is_empty());
+        assert!(state.seal(FIRST_NATIVE_PRODUCER + 2, 0, 0, 0).committed.is_empty());
         assert_eq!(state.judge(stamp(2, 0), 1, 0), Verdict::Sealed, "a first batch that is late");
     }
 
@@ -209,11 +227,31 @@ mod tests {
         }
         assert_eq!(state.producers.len(), MAX_PRODUCERS);
         assert_eq!(state.judge(stamp(0, 0), 1, 0), Verdict::Forgotten);
-        assert_eq!(state.judge(stamp(-7 & i64::MAX, 0), 1, state.mark), Verdict::New);
+        assert_eq!(state.judge(stamp(1 << 40, 0), 1, state.mark), Verdict::New);
         for _repeat in 0..2 {
-            assert!(state.seal(0, 0, 0, 0).too_late);
+            assert!(state.seal(FIRST_NATIVE_PRODUCER + 0, 0, 0, 0).too_late);
             state.finish(0);
         }
+    }
+
+    #[test]
+    fn a_kafka_producer_may_start_anywhere_only_once_producers_have_been_forgotten() {
+        let mut state = State::default();
+        let seventh = Some(Stamp { id: 5, epoch: 0, sequence: 7 });
+        assert_eq!(state.judge(seventh, 1, 0), Verdict::OutOfSequence { expected: 0 });
+        for id in 0..300 {
+            write(&mut state, id, 0, 1, id * PRODUCER_EXPIRY_MS);
+        }
+        assert_eq!(state.judge(seventh, 1, 0), Verdict::New);
+    }
+
+    #[test]
+    fn a_trim_keeps_its_producers_and_never_moves_back_or_past_the_end() {
+        let mut state = State::default();
+        write(&mut state, 1, 0, 5, 0);
+        assert_eq!(state.trim(Offset(9)), Offset(5));
+        assert_eq!(state.trim(Offset(2)), Offset(5));
+        assert_eq!(state.judge(stamp(1, 0), 5, 0), Verdict::Repeat(Offset(0)));
     }
 
     #[test]

@@ -132,18 +132,19 @@ impl Node {
         mut turn: Turn,
     ) -> AppendResponse {
         let AppendRequest { topic, partition, payload, id, topic_id, mark, .. } = request;
-        let mut group = None;
+        let (mut group, mut append_time) = (None, None);
         let written = async {
             let topic = self.find_topic(&topic, topic_id, deadline).await?;
             let target = Target::new(&topic, partition)?;
             group = Some(target.group);
             let memory = memory?;
-            let (batch, max_timestamp) = self.validate(&topic, payload).await?;
+            let (batch, max_timestamp, appended_at) = self.prepare(&topic, payload).await?;
+            append_time = appended_at;
             let write = Write::Batch { batch, max_timestamp, mark };
-            self.write(&target, write, deadline, memory, &mut turn).await
+            self.write(&target, write, deadline, memory, turn.take()).await
         };
         let outcome = match written.await {
-            Ok(reply::Kind::Committed(committed)) => Outcome::Committed(committed),
+            Ok(reply::Kind::Committed(committed)) => Outcome::Committed(v1::Committed { append_time, ..committed }),
             Ok(_) => Outcome::Unknown(v1::Unknown { message: unexpected().to_string() }),
             Err(CallError::Refused(refusal)) => Outcome::Refused(refusal),
             Err(CallError::Unknown(message)) => Outcome::Unknown(v1::Unknown { message }),
@@ -162,29 +163,30 @@ impl Node {
         let (producer, epoch) = (producer_id(request.producer_id)?, epoch(request.producer_epoch)?);
         let write = Write::Seal { producer, epoch, mark: request.mark };
         let memory = self.memory.try_reserve(0)?;
-        match self.write(&target, write, deadline, memory, &mut Turn::default()).await? {
+        match self.write(&target, write, deadline, memory, std::future::ready(())).await? {
             reply::Kind::Settled(settled) => Ok(settled),
             _ => Err(unexpected()),
         }
     }
 
-    async fn write(
+    /// Queues a write for the leader once `turn` resolves, and then drops what it gave.
+    pub(super) async fn write<T>(
         &self,
         target: &Target,
         write: Write,
         deadline: Deadline,
         memory: OwnedSemaphorePermit,
-        turn: &mut Turn,
+        turn: impl Future<Output = T>,
     ) -> Result<reply::Kind, CallError> {
         let leader = self.find_leader(target, deadline).await?;
         let outcome = match self.partition(target.group).filter(|_| leader == self.id()) {
             Some(partition) => {
-                let turn = deadline.within(turn.take()).await.ok_or_else(|| self.frozen(target))?;
+                let turn = deadline.within(turn).await.ok_or_else(|| self.frozen(target))?;
                 let outcome = partition.write(write, deadline, memory);
                 drop(turn);
                 outcome.await
             }
-            None => Box::pin(self.forward(target, write.into(), deadline, turn.take())).await,
+            None => Box::pin(self.forward(target, write.into(), deadline, turn)).await,
         };
         outcome.map_err(|error| match error {
             CallError::Refused(refusal) if refusal.reason() == Reason::Frozen => {
@@ -194,7 +196,22 @@ impl Node {
         })
     }
 
-    /// The batch to store, and its latest timestamp.
+    /// The batch to store, its latest timestamp, and that again if this node's clock gave it.
+    pub(super) async fn prepare(
+        &self,
+        topic: &TopicRecord,
+        payload: Option<Payload>,
+    ) -> Result<(Batch, i64, Option<i64>), Refusal> {
+        let (batch, max_timestamp) = self.validate(topic, payload).await?;
+        let now_ms = self.host.env().wall_clock_ms();
+        if topic.uses_append_time() {
+            return Ok((batch.with_append_time(now_ms), now_ms, Some(now_ms)));
+        }
+        check_timestamp(topic, max_timestamp, now_ms)?;
+        Ok((batch, max_timestamp, None))
+    }
+
+    /// The sender's batch, and its latest timestamp.
     async fn validate(
         &self,
         topic: &TopicRecord,
@@ -216,7 +233,11 @@ impl Node {
             return Err(Refusal::new(Reason::TooLarge, message));
         }
         let is_slow = batch.compression() != Compression::None && bytes > INLINE_INFLATE_BYTES;
-        let check = move || batch.validate().map(|max_timestamp| (batch, max_timestamp));
+        let room = if is_slow { self.memory.room_to_inflate().await } else { None };
+        let check = move || {
+            let _room = room;
+            batch.validate().map(|max_timestamp| (batch, max_timestamp))
+        };
         let checked = if is_slow { blocking(self.host.env(), check).await } else { check() };
         let (batch, max_timestamp) = checked.map_err(bad_batch)?;
         if batch.is_transactional() || batch.is_control() {
@@ -238,6 +259,8 @@ impl From<Write> for request::Kind {
             Write::Seal { producer, epoch, mark } => {
                 Self::Seal(wire::Seal { producer, epoch: epoch.into(), mark })
             }
+            Write::Trim { before } => Self::Trim(before.0),
+            Write::Fold => Self::Trim(0),
         }
     }
 }
@@ -260,6 +283,21 @@ fn build(records: v1::Records, now_ms: i64) -> Result<Batch, Refusal> {
         });
     }
     builder.finish(Compression::None, stamp).map_err(bad_batch)
+}
+
+fn check_timestamp(topic: &TopicRecord, timestamp: i64, now_ms: i64) -> Result<(), Refusal> {
+    let ahead_ms = timestamp.saturating_sub(now_ms);
+    match topic.max_timestamp_ahead_ms().filter(|&limit| ahead_ms > limit) {
+        None => Ok(()),
+        Some(limit) => Err(Refusal::new(
+            Reason::InvalidTimestamp,
+            format!(
+                "a record's timestamp is {ahead_ms} ms ahead of the node's clock, and the limit of \
+                 {:?} is {limit} (message.timestamp.after.max.ms)",
+                topic.name
+            ),
+        )),
+    }
 }
 
 fn producer_id(id: i64) -> Result<i64, Refusal> {

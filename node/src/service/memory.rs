@@ -13,16 +13,20 @@ use super::busy;
 const BUDGET_BYTES: u32 = 64 << 20;
 /// What a write costs besides its payload.
 const OVERHEAD_BYTES: u32 = 2 << 10;
+/// A small batch may inflate to a large one, so only this many do at once.
+const INFLATIONS: usize = 4;
 
 pub(crate) struct Memory {
     budget: Arc<Semaphore>,
+    inflations: Arc<Semaphore>,
     is_draining: AtomicBool,
 }
 
 impl Default for Memory {
     fn default() -> Self {
         let budget = Arc::new(Semaphore::new(BUDGET_BYTES as usize));
-        Self { budget, is_draining: AtomicBool::new(false) }
+        let inflations = Arc::new(Semaphore::new(INFLATIONS));
+        Self { budget, inflations, is_draining: AtomicBool::new(false) }
     }
 }
 
@@ -42,6 +46,10 @@ impl Memory {
     pub(super) fn try_reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Refusal> {
         self.check_open()?;
         self.budget.clone().try_acquire_many_owned(cost(bytes)).map_err(|_| overloaded())
+    }
+
+    pub(super) async fn room_to_inflate(&self) -> Option<OwnedSemaphorePermit> {
+        self.inflations.clone().acquire_owned().await.ok()
     }
 
     /// Refuses new writes, and waits for those under way.

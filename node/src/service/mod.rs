@@ -2,9 +2,14 @@
 //! here, once.
 
 mod append;
+mod fetch;
+mod groups;
+mod lookup;
 mod memory;
+mod ordered;
 mod read;
 mod remote;
+mod retention;
 mod route;
 mod status;
 mod topics;
@@ -15,7 +20,7 @@ use std::{io, time::Duration};
 use asof_proto::v1::{Reason, Refusal};
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::{memory::Memory, verify::Scrubs};
+pub(crate) use self::{fetch::{Fetched, Fetcher, Limits, Want}, lookup::{Dated, Topics}, ordered::{Append, Lanes}, groups::GroupsDoor, memory::Memory, verify::Scrubs};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The time left for a refusal to reach its sender: this, or a quarter of a short timeout.

@@ -4,7 +4,7 @@
 //! question about the present (where is the end? is this offset beyond it?) needs a quorum.
 //! A read is pulled by its reader, so a slow one holds a page and no more.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use asof_log::LogIndex;
 use asof_proto::{
@@ -23,10 +23,10 @@ use futures_util::{
 use prost::Message;
 use tokio::time::timeout;
 
-use super::{Deadline, busy, route::Target};
+use super::{Deadline, busy, route::{Target, out_of_range}};
 use crate::{
     Node,
-    partition::{Partition, unreadable},
+    partition::{Partition, Position, unreadable},
     wire::{self, reply, request},
 };
 
@@ -65,11 +65,14 @@ impl Node {
         let targets: Result<Vec<_>, _> =
             wanted.into_iter().map(|p| Target::new(&topic, p)).collect();
         let check = |target: Target| async move {
-            let (leader, end) = match self.checked_position(&target, deadline).await {
-                Ok((leader, position)) => (Some(leader.0), position.end),
-                Err(_) => (None, self.known_end(&target, deadline).await.0),
+            let (leader, start, end) = match self.checked_position(&target, deadline).await {
+                Ok((leader, position)) => (Some(leader.0), position.start, position.end),
+                Err(_) => {
+                    let known = self.known_range(&target, deadline).await;
+                    (None, known.start.0, known.end.0)
+                }
             };
-            PartitionOffsets { partition: target.group.partition, start: 0, end, leader }
+            PartitionOffsets { partition: target.group.partition, start, end, leader }
         };
         let partitions = stream::iter(targets?).map(check).buffered(CONCURRENT_CHECKS);
         Ok(OffsetsResponse { partitions: partitions.collect().await })
@@ -84,11 +87,11 @@ impl Node {
         let topic = self.find_topic(&request.topic, request.topic_id, deadline).await?;
         let target = Target::new(&topic, request.partition)?;
         let mut ends = Ends { node: self, target: &target, deadline, checked: None };
-        let known = self.known_end(&target, deadline).await;
+        let known = self.known_range(&target, deadline).await;
         let next = match request.from {
-            None | Some(From::FromLatest(false)) => Offset(0),
-            Some(From::FromOffset(offset)) if Offset(offset) <= known => Offset(offset),
-            Some(From::FromOffset(offset)) => ends.within_log(Offset(offset)).await?,
+            None | Some(From::FromLatest(false)) => ends.start(known.start).await,
+            Some(From::FromOffset(offset)) if (known.start.0..=known.end.0).contains(&offset) => Offset(offset),
+            Some(From::FromOffset(offset)) => ends.within_log(Offset(offset), known.clone()).await?,
             Some(From::FromLatest(true)) => ends.checked().await?,
             Some(From::FromTimestamp(timestamp)) => ends.first_at(timestamp).await?,
         };
@@ -99,7 +102,7 @@ impl Node {
         };
         let reader = Reader {
             node: self.clone(),
-            as_of: known.max(ends.checked.unwrap_or_default()),
+            as_of: ends.checked.map_or(known.end, |checked| known.end.max(Offset(checked.end))),
             target,
             next,
             until,
@@ -115,19 +118,19 @@ impl Node {
         Ok(stream::iter([Ok(first)]).chain(rest).boxed())
     }
 
-    /// How far the partition is known to be committed, here or else on a node that holds it.
-    async fn known_end(&self, target: &Target, deadline: Deadline) -> Offset {
-        if let Some(partition) = self.partition(target.group) {
-            return partition.position().end;
+    /// The offsets known to be committed and retained, here or else on a node that holds them.
+    pub(crate) async fn known_range(&self, target: &Target, deadline: Deadline) -> Range<Offset> {
+        if let Some(position) = self.partition(target.group).map(|held| held.position()) {
+            return position.start..position.end;
         }
         match self.ask_holders(target, request::Kind::Page(u64::MAX), deadline).await {
-            Ok(reply::Kind::Page(page)) => Offset(page.end),
-            _ => Offset(0),
+            Ok(reply::Kind::Page(page)) => Offset(page.start)..Offset(page.end),
+            _ => Offset(0)..Offset(0),
         }
     }
 
     /// Asks this node's replica, or without one the leader, or else any node that has one.
-    async fn ask_holders(
+    pub(super) async fn ask_holders(
         &self,
         target: &Target,
         kind: request::Kind,
@@ -156,14 +159,23 @@ impl Node {
     ) -> Result<(Vec<Batch>, Offset), Refusal> {
         let refusal = |error| unreadable(&error, Some(offset));
         let mut batches = Vec::new();
+        let is_committed = offset < partition.position().end;
         if offset.0 < u64::MAX {
             let arrived = timeout(IDLE_INTERVAL, partition.wait_for_end(offset.plus(1))).await;
-            if arrived.is_ok() || asof_raft::Bug::ServeUncommitted.is_planted(self.host.env()) {
+            if arrived.is_ok() || is_committed || asof_raft::Bug::ServeUncommitted.is_planted(self.host.env()) {
                 arrived.unwrap_or(Ok(())).map_err(refusal)?;
                 batches = partition.page(offset, cursor).await.map_err(refusal)?;
             }
         }
-        Ok((batches, partition.position().end))
+        let Position { start, end, .. } = partition.position();
+        if offset < start {
+            return Err(out_of_range("the partition", offset, start.0, end.0));
+        }
+        // The log has skipped ahead, and the entry that moves the start is still to come.
+        if batches.first().map_or(is_committed, |first| first.base_offset() > offset) {
+            return Err(busy("this replica is catching up"));
+        }
+        Ok((batches, end))
     }
 }
 
@@ -172,29 +184,40 @@ struct Ends<'a> {
     node: &'a Node,
     target: &'a Target,
     deadline: Deadline,
-    checked: Option<Offset>,
+    checked: Option<wire::Position>,
 }
 
 impl Ends<'_> {
-    async fn checked(&mut self) -> Result<Offset, Refusal> {
-        if let Some(end) = self.checked {
-            return Ok(end);
+    async fn position(&mut self) -> Result<wire::Position, Refusal> {
+        if let Some(position) = self.checked {
+            return Ok(position);
         }
         let (_, position) = self.node.checked_position(self.target, self.deadline).await?;
-        Ok(*self.checked.insert(Offset(position.end)))
+        Ok(*self.checked.insert(position))
     }
 
-    async fn within_log(&mut self, offset: Offset) -> Result<Offset, Refusal> {
-        let end = self.checked().await?;
-        if offset <= end {
-            return Ok(offset);
+    async fn checked(&mut self) -> Result<Offset, Refusal> {
+        Ok(Offset(self.position().await?.end))
+    }
+
+    /// The log's start: the current one if there is a leader to ask, or else the `known` one.
+    async fn start(&mut self, known: Offset) -> Offset {
+        if self.node.host.leader(self.target.group).is_none() {
+            return known;
         }
-        let message = format!("offset {offset} is out of range: {} ends at {end}", self.target);
-        Err(Refusal {
-            start: Some(0),
-            end: Some(end.0),
-            ..Refusal::new(Reason::OutOfRange, message)
-        })
+        self.position().await.map_or(known, |position| Offset(position.start))
+    }
+
+    async fn within_log(&mut self, offset: Offset, known: Range<Offset>) -> Result<Offset, Refusal> {
+        // A start never moves back, so what is gone here is gone.
+        if offset < known.start {
+            return Err(self.target.out_of_range(offset, known.start.0, known.end.0));
+        }
+        let wire::Position { start, end, .. } = self.position().await?;
+        match (start..=end).contains(&offset.0) {
+            true => Ok(offset),
+            false => Err(self.target.out_of_range(offset, start, end)),
+        }
     }
 
     async fn first_at(&mut self, timestamp: i64) -> Result<Offset, Refusal> {

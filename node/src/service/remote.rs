@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use prost::Message;
 
-use super::{CallError, Deadline, busy, route::Target};
+use super::{CallError, Deadline, busy, fetch::await_end, route::Target};
 use crate::{
     Node,
     catalog::topic::invalid,
@@ -147,16 +147,18 @@ impl Node {
                 let write = Write::Seal { producer, epoch: super::append::epoch(epoch)?, mark };
                 self.held(group)?.write(write, deadline, self.memory.try_reserve(0)?).await
             }
+            Kind::Trim(before) => self.trim_here(self.held(group)?, Offset(before), deadline).await,
+            Kind::Group(call) => self.perform_group_call(group, call, deadline).await,
             Kind::Metadata(command) => self.propose_metadata(&command, deadline).await,
             Kind::CatchUp(index) => {
                 self.catch_up(LogIndex(index), deadline).await?;
                 Ok(reply::Kind::Done(wire::Empty {}))
             }
             Kind::Page(offset) => {
-                let (batches, end) =
-                    self.local_page(&*self.held(group)?, Offset(offset), &mut None).await?;
+                let partition = self.held(group)?;
+                let (batches, end) = self.local_page(&partition, Offset(offset), &mut None).await?;
                 let batches = batches.into_iter().map(Batch::into_bytes).collect();
-                Ok(reply::Kind::Page(wire::Page { batches, end: end.0 }))
+                Ok(reply::Kind::Page(wire::Page { batches, end: end.0, start: partition.position().start.0 }))
             }
             Kind::FindTime(wire::FindTime { timestamp, min_end }) => {
                 let partition = self.held(group)?;
@@ -170,6 +172,7 @@ impl Node {
                     found.map_err(|error| unreadable(&error, None))?.map(|offset| offset.0);
                 Ok(reply::Kind::Found(wire::Found { offset }))
             }
+            Kind::AwaitEnd(end) => Ok(await_end(&*self.held(group)?, Offset(end)).await?),
             Kind::Report(_) => Ok(reply::Kind::Report(self.report())),
             Kind::Verify(id) => Ok(reply::Kind::Verification(self.verification(id).await)),
         }
@@ -181,14 +184,16 @@ impl Node {
 
     async fn barrier(&self, group: GroupId, deadline: Deadline) -> Result<wire::Position, Refusal> {
         let partition = self.partition(group);
+        let shard = self.shard(group);
         let replica = match group {
             GroupId::METADATA => self.metadata.get(),
+            _ if shard.is_some() => shard.as_ref().map(|shard| &shard.replica),
             _ => partition.as_ref().map(|partition| &partition.replica),
         };
         let checked = async { deadline.within(replica?.barrier()).await?.ok() };
         let index = checked.await.ok_or_else(|| no_quorum(NoQuorum::Unconfirmed))?;
-        let end = partition.map_or(0, |partition| partition.position().end.0);
-        Ok(wire::Position { index: index.0, end })
+        let position = partition.map(|partition| partition.position()).unwrap_or_default();
+        Ok(wire::Position { index: index.0, start: position.start.0, end: position.end.0 })
     }
 
     async fn propose_metadata(

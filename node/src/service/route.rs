@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use asof_log::LogIndex;
 use asof_proto::{
-    GroupId, NodeId,
+    GroupId, NodeId, Offset,
     v1::{Reason, Refusal},
 };
 use tokio::time::{Instant, timeout, timeout_at};
@@ -23,7 +23,7 @@ const RECHECK_DELAY: Duration = Duration::from_millis(25);
 
 /// A group, and what is needed to look for its leader and to speak of it.
 #[derive(Clone)]
-pub(super) struct Target {
+pub(crate) struct Target {
     pub group: GroupId,
     /// The topic's name. Empty for the metadata group.
     pub topic: String,
@@ -40,6 +40,18 @@ impl Target {
         let (group, holders) = (topic.group(partition), topic.holders(partition));
         Ok(Self { group, topic: topic.name.clone(), holders })
     }
+
+    pub(crate) fn out_of_range(&self, offset: Offset, start: u64, end: u64) -> Refusal {
+        out_of_range(&self.to_string(), offset, start, end)
+    }
+}
+
+pub(super) fn out_of_range(log: &str, offset: Offset, start: u64, end: u64) -> Refusal {
+    let message = match offset.0 < start {
+        true => format!("offsets {offset} to {} are gone: {log} now starts at {start}", start - 1),
+        false => format!("offset {offset} is out of range: {log} ends at {end}"),
+    };
+    Refusal { start: Some(start), end: Some(end), ..Refusal::new(Reason::OutOfRange, message) }
 }
 
 impl std::fmt::Display for Target {
@@ -82,7 +94,7 @@ impl Node {
     }
 
     /// Waits until every change to the metadata made before this call has taken effect here.
-    pub(super) async fn sync_metadata(&self, deadline: Deadline) -> Result<(), Refusal> {
+    pub(crate) async fn sync_metadata(&self, deadline: Deadline) -> Result<(), Refusal> {
         let target = self.metadata_target(deadline).await?;
         let (_, position) = self.checked_position(&target, deadline).await?;
         self.catch_up(LogIndex(position.index), deadline).await
@@ -127,7 +139,7 @@ impl Node {
     }
 
     /// The group's leader and position, as of a quorum check that began after this call.
-    pub(super) async fn checked_position(
+    pub(crate) async fn checked_position(
         &self,
         target: &Target,
         deadline: Deadline,

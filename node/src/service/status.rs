@@ -69,7 +69,8 @@ impl Node {
             }
         };
         let topics = self.catalog.topics().map_err(view_failed)?;
-        let mut partitions: Vec<_> = (topics.iter())
+        let shards = self.catalog.groups_topic().map_err(view_failed)?;
+        let mut partitions: Vec<_> = (topics.iter().chain(&shards))
             .flat_map(|t| (0..t.partitions).map(|p| status(&t.name, t.group(p), t.holders(p))))
             .collect();
         let metadata = status("", GroupId::METADATA, self.node_ids());
@@ -121,8 +122,10 @@ impl Node {
         let partitions: Vec<_> = self.partitions.read().values().cloned().collect();
         let data = partitions.iter().map(|held| report_on(&held.replica, held.position().end.0));
         let metadata = self.metadata.get().map(|replica| report_on(replica, 0));
+        let shards: Vec<_> = self.shards.read().values().cloned().collect();
+        let shards = shards.iter().map(|shard| report_on(&shard.replica, 0));
         wire::Report {
-            replicas: data.chain(metadata).collect(),
+            replicas: data.chain(shards).chain(metadata).collect(),
             syncs: self.host.store().stats().syncs,
             repaired: self.host.repaired(),
         }

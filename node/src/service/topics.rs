@@ -11,7 +11,7 @@ use futures_util::{StreamExt, future::join_all, stream};
 use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
 use crate::{
     Node,
-    catalog::topic::{check_name, check_settings, check_size},
+    catalog::{settings::{check_setting_name, check_settings}, topic::{check_name, check_size}},
     wire::{self, TopicRecord, metadata_command::Kind, reply, request},
 };
 
@@ -42,22 +42,38 @@ impl Node {
             request_id: request.request_id,
             ..TopicRecord::default()
         };
-        let topic =
-            self.change_metadata(Kind::Create(topic), deadline).await?.ok_or_else(unexpected)?;
+        self.change_topic(Kind::Create(topic), request.validate_only, true, deadline).await
+    }
 
+    /// Makes or rehearses a change. If it `adds_partitions`, waits until all take writes.
+    async fn change_topic(
+        &self,
+        change: Kind,
+        is_rehearsal: bool,
+        adds_partitions: bool,
+        deadline: Deadline,
+    ) -> Result<v1::Topic, CallError> {
+        let topic = match is_rehearsal {
+            true => self.catalog.rehearse(change).map_err(view_failed)??,
+            false => self.change_metadata(change, deadline).await?,
+        };
+        let topic = topic.ok_or_else(unexpected)?;
+        if is_rehearsal || !adds_partitions {
+            return Ok(topic.describe());
+        }
         let targets = (0..topic.partitions).filter_map(|p| Target::new(&topic, p).ok());
         let waits = stream::iter(targets).map(|target| self.wait_until_led(target, deadline));
         let unled = waits.buffer_unordered(CONCURRENT_CHECKS).filter(|&led| ready(!led));
         match unled.boxed().count().await {
             0 => Ok(topic.describe()),
             count => Err(CallError::Unknown(format!(
-                "the topic {:?} was created, but {count} of its partitions have no leader yet",
+                "the topic {:?} exists, but {count} of its partitions have no leader yet",
                 topic.name
             ))),
         }
     }
 
-    async fn wait_until_led(&self, target: Target, deadline: Deadline) -> bool {
+    pub(super) async fn wait_until_led(&self, target: Target, deadline: Deadline) -> bool {
         let led = async {
             let mut routes = self.host.watch_routes();
             while self.checked_position(&target, deadline).await.is_err() {
@@ -68,7 +84,7 @@ impl Node {
     }
 
     /// The incarnations to place a new topic on: those that are up, if they are enough.
-    fn nodes_for(&self, replicas: u32) -> Vec<wire::Member> {
+    pub(super) fn nodes_for(&self, replicas: u32) -> Vec<wire::Member> {
         let live = self.host.peers().into_iter().filter_map(|peer| peer.live);
         let mut nodes: Vec<_> = live.chain([self.host.me()]).collect();
         if nodes.len() < replicas as usize {
@@ -85,17 +101,20 @@ impl Node {
         nodes.into_iter().map(member).collect()
     }
 
-    /// Changes some of a topic's settings.
+    /// Changes some of a topic's settings, or adds partitions.
     pub async fn alter_topic(
         &self,
         request: v1::AlterTopicRequest,
     ) -> Result<v1::Topic, CallError> {
-        let v1::AlterTopicRequest { name, settings, timeout_ms } = request;
+        let v1::AlterTopicRequest { name, settings, timeout_ms, reset, partitions, validate_only } = request;
+        let deadline = Deadline::after_ms(timeout_ms);
         check_name(&name)?;
         check_settings(&settings)?;
-        let change = Kind::Alter(wire::AlterTopic { name, settings });
-        let topic = self.change_metadata(change, Deadline::after_ms(timeout_ms)).await?;
-        Ok(topic.ok_or_else(unexpected)?.describe())
+        reset.iter().try_for_each(|name| check_setting_name(name))?;
+        self.sync_metadata(deadline).await?;
+        let nodes = self.nodes_for(self.find_topic(&name, 0, deadline).await?.replicas);
+        let change = Kind::Alter(wire::AlterTopic { name, settings, reset, partitions, nodes });
+        self.change_topic(change, validate_only, partitions.is_some(), deadline).await
     }
 
     /// Deletes a topic and its records.
@@ -107,7 +126,7 @@ impl Node {
 
     /// Commits a change, then waits for it to take effect on every node that is up, so that
     /// the caller's next request finds it wherever it goes.
-    async fn change_metadata(
+    pub(super) async fn change_metadata(
         &self,
         kind: Kind,
         deadline: Deadline,
@@ -145,11 +164,15 @@ impl Node {
         }
         let topic =
             self.find_topic(&request.name, 0, Deadline::after_ms(request.timeout_ms)).await?;
-        let route = |partition| v1::Route {
-            partition,
-            leader: self.host.leader(topic.group(partition)).map(|node| node.0),
-            replicas: topic.holders(partition).into_iter().map(|node| node.0).collect(),
-            mark: self.partition(topic.group(partition)).map_or(0, |held| held.position().mark),
+        let route = |partition| {
+            let leader = self.host.leader_and_term(topic.group(partition));
+            v1::Route {
+                partition,
+                leader: leader.map(|(node, _)| node.0),
+                leader_epoch: leader.map_or(0, |(_, term)| term.0),
+                replicas: topic.holders(partition).into_iter().map(|node| node.0).collect(),
+                mark: self.partition(topic.group(partition)).map_or(0, |held| held.position().mark),
+            }
         };
         Ok(v1::DescribeTopicResponse {
             routes: (0..topic.partitions).map(route).collect(),

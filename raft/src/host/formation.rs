@@ -109,6 +109,7 @@ impl Host {
             identity: Some((&*self.state.identity.borrow()).into()),
             nodes: self.state.config.nodes.iter().map(|node| node.0).collect(),
             client_address: self.client_address().to_owned(),
+            kafka_address: self.kafka_address().to_owned(),
             bulk: lane == Lane::Bulk,
         }
     }

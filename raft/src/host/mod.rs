@@ -47,6 +47,8 @@ pub struct HostConfig {
     pub nodes: BTreeSet<NodeId>,
     /// Where clients reach this node.
     pub client_address: String,
+    /// Where Kafka's clients reach this node.
+    pub kafka_address: String,
     /// The store is empty because its files were set aside. Such a node joins the cluster
     /// that its peers know, and never lets a new one form.
     pub lost_its_files: bool,
@@ -197,6 +199,11 @@ impl Host {
     /// Where clients reach this node.
     pub fn client_address(&self) -> &str {
         &self.state.config.client_address
+    }
+
+    /// Where Kafka's clients reach this node.
+    pub fn kafka_address(&self) -> &str {
+        &self.state.config.kafka_address
     }
 
     /// The world, as this node was given it.

@@ -51,6 +51,8 @@ pub struct PeerInfo {
     pub node: NodeId,
     /// Where it serves clients. Empty until it has been met.
     pub address: String,
+    /// Where it serves Kafka's clients. Empty until it has been met.
+    pub kafka_address: String,
     /// Its incarnation, if it is up.
     pub live: Option<ReplicaId>,
 }
@@ -67,6 +69,7 @@ pub(crate) struct Claim {
 #[derive(Default)]
 struct Peer {
     address: String,
+    kafka_address: String,
     session: Option<Arc<Session>>,
     /// The link that its pings arrive on.
     inbound: Option<u64>,
@@ -106,6 +109,7 @@ impl Peers {
         let info = |(&node, peer): (&NodeId, &Peer)| PeerInfo {
             node,
             address: peer.address.clone(),
+            kafka_address: peer.kafka_address.clone(),
             live: peer.live().map(|session| session.replica),
         };
         self.peers.read().iter().map(info).collect()
@@ -156,9 +160,9 @@ impl Peers {
         }
     }
 
-    fn set_address(&self, node: NodeId, address: String) {
+    fn set_addresses(&self, node: NodeId, address: String, kafka_address: String) {
         if let Some(peer) = self.peers.write().get_mut(&node) {
-            peer.address = address;
+            (peer.address, peer.kafka_address) = (address, kafka_address);
         }
     }
 

@@ -86,7 +86,7 @@ async fn greet(host: &Host, node: NodeId, lane: Lane) -> Result<(ReplicaId, Pipe
     if peer.replica.node != node {
         return Err(format!("its address in --peers is that of node {}", peer.replica.node));
     }
-    host.shared.peers.set_address(node, hello.client_address);
+    host.shared.peers.set_addresses(node, hello.client_address, hello.kafka_address);
     let replica = peer.replica;
     let shares_cluster = host.shares_cluster(&peer);
     host.meet(peer);

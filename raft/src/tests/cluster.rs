@@ -134,6 +134,7 @@ pub async fn start_node(id: u32, count: u32, disk: &SimDisk, net: &Arc<Net>, ope
         node: NodeId(id),
         nodes: (1..=count).map(NodeId).collect(),
         client_address: String::new(),
+        kafka_address: String::new(),
         lost_its_files: false,
     };
     let host = Host::start(config, store, Arc::new(TestEnv(id, net.clone()))).await.unwrap();

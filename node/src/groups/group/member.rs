@@ -77,8 +77,10 @@ impl MemberRecord {
         consumer::decode_subscription(&self.protocols.first()?.metadata)
     }
 
+    /// With room for the roster to name it as leader, and any of its protocols as the chosen one.
     pub(super) fn weight(&self) -> usize {
-        ITEM_BYTES + self.encoded_len()
+        let longest_name = self.protocols.iter().map(|protocol| protocol.name.len()).max();
+        ITEM_BYTES + self.encoded_len() + self.id.len() + longest_name.unwrap_or(0)
     }
 }
 

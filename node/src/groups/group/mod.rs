@@ -347,9 +347,8 @@ impl Group {
 
     /// At least what the group takes when it is recorded.
     pub(super) fn weight(&self) -> usize {
-        let names = self.protocol_type.len() + self.protocol_name.len() + self.leader.len();
         let pending: usize = self.pending.keys().map(|id| ITEM_BYTES + id.len()).sum();
-        names + pending + self.records().map(MemberRecord::weight).sum::<usize>()
+        self.protocol_type.len() + pending + self.records().map(MemberRecord::weight).sum::<usize>()
     }
 
     pub(super) fn has_members(&self) -> bool {

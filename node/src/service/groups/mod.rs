@@ -7,7 +7,7 @@ use std::{future::ready, io, sync::Arc, time::Duration};
 
 use asof_proto::{
     GroupId, NodeId,
-    v1::{self, Refusal},
+    v1::{self, Reason, Refusal},
 };
 use futures_util::future::{join_all, try_join_all};
 
@@ -15,7 +15,7 @@ pub(crate) use self::door::GroupsDoor;
 use super::{CallError, Deadline, busy, remote::unexpected, route::Target, view_failed};
 use crate::{
     Node,
-    groups::{self, SHARDS, Shard, shard_of},
+    groups::{self, SHARDS, Shard, limits::MAX_REQUEST_BYTES, shard_of},
     wire::{
         GroupAnswer, GroupCall, Ruling, TopicRecord, group_answer::Kind as Answer,
         group_call::Kind as Call, metadata_command, reply, request,
@@ -165,6 +165,10 @@ impl Node {
         call: Call,
         mut deadline: Deadline,
     ) -> Result<Answer, CallError> {
+        if call.encoded_len() > MAX_REQUEST_BYTES {
+            let message = format!("a group request has at most {} MiB", MAX_REQUEST_BYTES >> 20);
+            return Err(Refusal::new(Reason::TooLarge, message).into());
+        }
         if self.find_leader(shard, deadline).await? == self.id() {
             return self.held_shard(shard.group)?.call(call, deadline).await;
         }

@@ -1,0 +1,214 @@
+//! A topic's settings: one table of names, defaults and rules. No I/O.
+//!
+//! Invariant: a setting that is accepted is honoured. Those that Asof has no choice in take
+//! only the values that describe what it does.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, str::FromStr};
+
+use asof_proto::{
+    limits::MAX_BATCH_BYTES,
+    v1::{Reason, Refusal},
+};
+
+use super::topic::{invalid, quoted};
+use crate::wire::TopicRecord;
+
+enum Rule {
+    OneOf(&'static [&'static str]),
+    Number(RangeInclusive<i64>),
+}
+
+struct Setting {
+    name: &'static str,
+    default: &'static str,
+    rule: Rule,
+}
+
+const fn one_of(name: &'static str, values: &'static [&'static str]) -> Setting {
+    Setting { name, default: values[0], rule: Rule::OneOf(values) }
+}
+
+const fn number(name: &'static str, default: &'static str, range: RangeInclusive<i64>) -> Setting {
+    Setting { name, default, rule: Rule::Number(range) }
+}
+
+const BOOLEAN: &[&str] = &["false", "true"];
+const IMMUTABLE: Setting = one_of("immutable", BOOLEAN);
+const BATCH_BYTES: Setting = number("max.message.bytes", "8388608", 128..=MAX_BATCH_BYTES as i64);
+const RETENTION_MS: Setting = number("retention.ms", "-1", -1..=i64::MAX);
+const RETENTION_BYTES: Setting = number("retention.bytes", "-1", -1..=i64::MAX);
+const WAIT_FOR_GROUPS: Setting = one_of("retention.wait.for.groups", BOOLEAN);
+const SEGMENT_MS: Setting = number("segment.ms", "86400000", 1..=i64::MAX);
+const SEGMENT_BYTES: Setting = number("segment.bytes", "134217728", 1..=i64::MAX);
+const TIMESTAMP_TYPE: Setting = one_of("message.timestamp.type", &["CreateTime", "LogAppendTime"]);
+const TIMESTAMP_AHEAD_MS: Setting = number("message.timestamp.after.max.ms", "3600000", 0..=i64::MAX);
+/// Every commit is on a majority, so any number up to that holds.
+const MIN_INSYNC: Setting = number("min.insync.replicas", "", 1..=3);
+
+const ALL: [Setting; 13] = [
+    one_of("cleanup.policy", &["delete"]),
+    one_of("compression.type", &["producer"]),
+    IMMUTABLE,
+    BATCH_BYTES,
+    TIMESTAMP_AHEAD_MS,
+    TIMESTAMP_TYPE,
+    MIN_INSYNC,
+    RETENTION_BYTES,
+    RETENTION_MS,
+    WAIT_FOR_GROUPS,
+    SEGMENT_BYTES,
+    SEGMENT_MS,
+    one_of("unclean.leader.election.enable", &["false"]),
+];
+
+/// When records go, and when their space is given back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub max_age_ms: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub waits_for_groups: bool,
+    pub reclaim_after_ms: u64,
+    pub reclaim_after_bytes: u64,
+}
+
+impl Retention {
+    pub(crate) fn is_on(self) -> bool {
+        self.max_age_ms.is_some() || self.max_bytes.is_some()
+    }
+}
+
+fn find(name: &str) -> Result<&'static Setting, Refusal> {
+    ALL.iter().find(|setting| setting.name == name).ok_or_else(|| {
+        let known = ALL.map(|setting| setting.name).join(", ");
+        invalid(format!("the setting {} is not supported; these are: {known}", quoted(name)))
+    })
+}
+
+pub(crate) fn check_setting_name(name: &str) -> Result<(), Refusal> {
+    find(name).map(drop)
+}
+
+/// Checks each setting by itself.
+pub(crate) fn check_settings(settings: &BTreeMap<String, String>) -> Result<(), Refusal> {
+    for (name, value) in settings {
+        let expected = match &find(name)?.rule {
+            Rule::OneOf(values) if !values.contains(&value.as_str()) => values.join(" or "),
+            Rule::Number(range) if !value.parse().is_ok_and(|n| range.contains(&n)) => {
+                match *range.end() {
+                    i64::MAX => format!("a whole number, {} or more", range.start()),
+                    end => format!("a whole number from {} to {end}", range.start()),
+                }
+            }
+            _ => continue,
+        };
+        return Err(invalid(format!("{name} must be {expected}, not {}", quoted(value))));
+    }
+    Ok(())
+}
+
+impl TopicRecord {
+    fn value<T: FromStr>(&self, setting: &Setting) -> Option<T> {
+        self.settings.get(setting.name).map_or(setting.default, String::as_str).parse().ok()
+    }
+
+    fn majority(&self) -> u32 {
+        self.replicas / 2 + 1
+    }
+
+    /// Checks the settings against each other and the topic.
+    pub(crate) fn check_combination(&self) -> Result<(), Refusal> {
+        if self.is_immutable() && self.retention().is_on() {
+            let message = "an immutable topic cannot have retention.ms or retention.bytes";
+            return Err(Refusal::new(Reason::Immutable, message));
+        }
+        if self.value(&MIN_INSYNC) > Some(self.majority()) {
+            return Err(invalid(format!(
+                "min.insync.replicas must be at most {}: a commit takes a majority of the {} replicas",
+                self.majority(),
+                self.replicas
+            )));
+        }
+        Ok(())
+    }
+
+    /// Every setting, defaults included.
+    pub(crate) fn all_settings(&self) -> BTreeMap<String, String> {
+        let defaults = ALL.iter().map(|setting| (setting.name.to_owned(), setting.default.to_owned()));
+        let majority = (MIN_INSYNC.name.to_owned(), self.majority().to_string());
+        defaults.chain([majority]).chain(self.settings.clone()).collect()
+    }
+
+    pub(crate) fn is_immutable(&self) -> bool {
+        self.value(&IMMUTABLE) == Some(true)
+    }
+
+    pub(crate) fn max_batch_bytes(&self) -> usize {
+        self.value(&BATCH_BYTES).unwrap_or(MAX_BATCH_BYTES)
+    }
+
+    pub(crate) fn uses_append_time(&self) -> bool {
+        self.settings.get(TIMESTAMP_TYPE.name).is_some_and(|kind| kind != TIMESTAMP_TYPE.default)
+    }
+
+    /// How far ahead a timestamp may be. By default this binds only where such a record would
+    /// hold retention back.
+    pub(crate) fn max_timestamp_ahead_ms(&self) -> Option<i64> {
+        let binds = self.settings.contains_key(TIMESTAMP_AHEAD_MS.name)
+            || self.value::<u64>(&RETENTION_MS).is_some();
+        binds.then(|| self.value(&TIMESTAMP_AHEAD_MS)).flatten()
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        // -1, which means no limit, is no unsigned number.
+        Retention {
+            max_age_ms: self.value(&RETENTION_MS),
+            max_bytes: self.value(&RETENTION_BYTES),
+            waits_for_groups: self.value(&WAIT_FOR_GROUPS) == Some(true),
+            reclaim_after_ms: self.value(&SEGMENT_MS).unwrap_or(u64::MAX),
+            reclaim_after_bytes: self.value(&SEGMENT_BYTES).unwrap_or(u64::MAX),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use asof_proto::limits::DEFAULT_BATCH_BYTES;
+
+    use super::*;
+
+    fn check(settings: &[(&str, &str)]) -> Result<TopicRecord, String> {
+        let settings = settings.iter().map(|&(k, v)| (k.to_owned(), v.to_owned())).collect();
+        let topic = TopicRecord { replicas: 3, settings, ..TopicRecord::default() };
+        let checked = check_settings(&topic.settings).and_then(|()| topic.check_combination());
+        checked.map(|()| topic).map_err(|refusal| refusal.message)
+    }
+
+    #[test]
+    fn the_defaults_keep_everything_and_are_valid() {
+        let topic = check(&[]).unwrap();
+        assert!(!topic.retention().is_on());
+        assert_eq!(topic.max_batch_bytes(), DEFAULT_BATCH_BYTES);
+        assert_eq!(topic.max_timestamp_ahead_ms(), None);
+        assert_eq!(topic.all_settings()["min.insync.replicas"], "2");
+        assert_eq!(check_settings(&topic.all_settings()), Ok(()));
+    }
+
+    #[test]
+    fn a_setting_is_honoured_or_refused_by_name() {
+        let topic = check(&[("retention.ms", "0"), ("retention.bytes", "-1")]).unwrap();
+        assert_eq!((topic.retention().max_age_ms, topic.retention().max_bytes), (Some(0), None));
+        assert_eq!(topic.max_timestamp_ahead_ms(), Some(3_600_000));
+        for refused in [
+            ("flush.ms", "1"),
+            ("max.message.bytes", "1e9"),
+            ("retention.ms", "-2"),
+            ("immutable", "yes"),
+            ("cleanup.policy", "compact"),
+            ("unclean.leader.election.enable", "true"),
+            ("min.insync.replicas", "3"),
+        ] {
+            assert!(check(&[refused]).unwrap_err().contains(refused.0), "{refused:?}");
+        }
+        assert!(check(&[("immutable", "true"), ("retention.ms", "5")]).is_err());
+    }
+}
