@@ -42,21 +42,24 @@ fn ask_a_deposed_leader(alone: bool) -> (PartitionOffsets, Result<usize, Reason>
     let read = ReadRequest { topic: topic.clone(), until, timeout_ms, ..Default::default() };
     thread::scope(|scope| {
         let offsets = scope.spawn(|| block_on(node.log().offsets(offsets)));
-        let read = scope.spawn(|| node.read(read));
+        let read = scope.spawn(|| node.read_once(read));
         let listen = &cluster.node(old).spec.listen;
         wait_until("both questions wait", || unread_bytes(listen) >= 2 * topic.len());
         cluster.resume(&[old]);
         let (records, outcome) = read.join().unwrap();
         let outcome = outcome.map_err(|status| Refusal::from_status(&status).unwrap().reason());
         let offsets = offsets.join().unwrap().unwrap().into_inner().partitions.remove(0);
+        cluster.resume(&others);
+        assert_eq!(node.end(&topic, 0), 3);
         (offsets, outcome.map(|()| records.len()))
     })
 }
 
 #[test]
-fn a_deposed_leader_reports_the_true_end() {
+fn a_deposed_leader_reports_the_true_end_or_says_frozen() {
     let (offsets, read) = ask_a_deposed_leader(false);
-    assert_eq!((offsets.end, offsets.leader.is_some(), read), (3, true, Ok(3)));
+    assert!(offsets.leader.is_none() || offsets.end == 3, "{offsets:?}");
+    assert!(matches!(read, Ok(3) | Err(Reason::Frozen)), "{read:?}");
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn a_big_file_survives_a_killed_leader_and_a_killed_cluster() {
     // The producer cannot finish early: it blocks on acknowledgements that are not read.
     let mut producer = cluster.asof("produce t --json --timeout 60s").arg(&path).spawn();
     expect_acknowledged(&mut producer, 0..lines / 10);
-    let end = cluster.grpc(leader).offsets("t", 0).unwrap().end;
+    let end = cluster.grpc(leader).end("t", 0);
     cluster.kill(&[leader]);
     assert!(end < lines, "the leader was killed too late to matter");
     expect_acknowledged(&mut producer, lines / 10..lines);

@@ -24,7 +24,7 @@ fn refused_write_never_appears(
     outage(&mut cluster, &lost);
     command.write("refused to the command\n");
     let request = AppendRequest { timeout_ms: 3_000, ..append_request("t", 0, &["refused"]) };
-    let outcome = node.append(request);
+    let outcome = node.append_once(request);
     assert!(
         matches!(&outcome, Outcome::Refused(why) if why.reason() == Reason::Frozen),
         "{outcome:?}"
@@ -88,7 +88,7 @@ fn settling_tells_what_committed_and_seals_the_rest() {
 
     // The second write is in flight to a leader that has gone silent.
     cluster.pause(&[leader]);
-    let in_flight = std::thread::spawn(move || node.append(in_sequence(1, "unknown")));
+    let in_flight = std::thread::spawn(move || node.append_once(in_sequence(1, "unknown")));
     cluster.leader_via(follower, "t", 0);
     let settled = settle(&cluster.grpc(follower));
     let committed: Vec<_> = settled.committed.iter().map(|b| (b.sequence, b.offset)).collect();

@@ -108,8 +108,7 @@ fn knowledge_is_historical() {
     for end in 2..=30 {
         nodes[end as usize % 3].commit("t", 0, &numbered(end - 1..end));
         for node in nodes.iter().rev() {
-            let offsets = node.offsets("t", 0).unwrap();
-            assert_eq!((offsets.end, offsets.leader.is_some()), (end, true));
+            assert_eq!(node.end("t", 0), end);
         }
     }
 

@@ -17,7 +17,7 @@ use futures_util::{StreamExt, stream};
 
 use crate::{
     cluster_with,
-    support::{Grpc, TestCluster, append_request, block_on, settled, wait_until},
+    support::{Grpc, TestCluster, append_request, block_on, settled},
 };
 
 const MIB: usize = 1 << 20;
@@ -71,39 +71,39 @@ fn readers_that_stop_reading_hold_little_memory_and_lose_nothing() {
 
 #[test]
 fn a_flood_of_writers_is_held_back() {
-    const BATCHES_EACH: usize = 96;
+    const BATCHES_EACH: usize = 128;
+    const ENOUGH: u64 = 256;
     let cluster = cluster_with(&["before"]);
     let leader = cluster.leader("t");
-    let followers = cluster.others(leader);
-    let (offered, committed) = (Arc::new(AtomicU64::new(0)), AtomicU64::new(0));
+    let offered = Arc::new(AtomicU64::new(0));
+    let [answered, committed, most_unanswered] = [0; 3].map(AtomicU64::new);
     let flood = |node: Grpc| {
-        let offered = offered.clone();
+        let counter = offered.clone();
         let requests = stream::repeat(append_request("t", 0, &[vec![b'x'; MIB]]));
         let requests =
-            requests.take(BATCHES_EACH).inspect(move |_| _ = offered.fetch_add(1, Relaxed));
-        block_on(async {
-            let mut responses = node.log().append_stream(requests).await.unwrap().into_inner();
-            while committed.load(Relaxed) < 128
-                && let Some(response) = responses.message().await.unwrap()
-            {
-                let is_committed = matches!(response.outcome, Some(Outcome::Committed(_)));
-                committed.fetch_add(is_committed.into(), Relaxed);
-            }
-        });
+            requests.take(BATCHES_EACH).inspect(move |_| _ = counter.fetch_add(1, Relaxed));
+        let mut responses = block_on(node.log().append_stream(requests)).unwrap().into_inner();
+        while committed.load(Relaxed) < ENOUGH
+            && let Some(response) = block_on(responses.message()).unwrap()
+        {
+            let is_committed = matches!(response.outcome, Some(Outcome::Committed(_)));
+            committed.fetch_add(is_committed.into(), Relaxed);
+            let answered = answered.fetch_add(1, Relaxed);
+            most_unanswered.fetch_max(offered.load(Relaxed).saturating_sub(answered), Relaxed);
+        }
     };
 
-    // Nothing drains while the followers are paused. Then one returns, and the other lags.
-    cluster.pause(&followers);
+    // Nor may the leader keep in memory what a paused follower has yet to receive.
+    cluster.pause(&cluster.others(leader)[..1]);
     thread::scope(|scope| {
         for node in (0..CLIENTS).map(|_| cluster.grpc(leader)) {
             scope.spawn(|| flood(node));
         }
-        wait_until("the flood starts", || offered.load(Relaxed) > 0);
-        settled("the writers are held back", STALL, || offered.load(Relaxed));
-        assert_memory_stayed_bounded(&cluster);
-        cluster.resume(&followers[..1]);
     });
-    assert!(committed.into_inner() >= 128, "the flood was refused, not held back");
+    assert!(committed.into_inner() >= ENOUGH, "the flood was refused, not held back");
+    let most_unanswered = most_unanswered.into_inner();
+    println!("at most {most_unanswered} MiB were unanswered");
+    assert!(most_unanswered < 400, "the writers got {most_unanswered} MiB ahead");
     assert_memory_stayed_bounded(&cluster);
     cluster.grpc(leader).commit("t", 0, &["after"]);
 }

@@ -42,7 +42,7 @@ fn any_of_five_nodes_takes_any_request() {
         }
         for id in cluster.ids() {
             assert_eq!(cluster.grpc(id).history(&topic, 2), ["1", "2", "3", "4", "5"]);
-            assert_eq!(cluster.grpc(id).offsets(&topic, 2).unwrap().end, 5);
+            assert_eq!(cluster.grpc(id).end(&topic, 2), 5);
         }
     }
 }

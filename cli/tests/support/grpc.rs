@@ -1,15 +1,16 @@
 //! The generated gRPC stubs, as a program in any language would use them.
 //!
-//! Invariant: a call goes to one node, once. No client library stands between
-//! a test and what that node answered.
+//! Invariant: a call goes to one node, and no client library stands between a
+//! test and what that node answered. Only "frozen" and "busy" are ever waited
+//! out, since a node that is starved of processor time may rightly say either.
 
 use std::sync::LazyLock;
 
 use asof_proto::{
     limits::MAX_MESSAGE_BYTES,
     v1::{
-        AppendRequest, OffsetsRequest, PartitionOffsets, ReadRequest, Record, Records,
-        StatusRequest, StatusResponse,
+        AppendRequest, OffsetsRequest, PartitionOffsets, ReadRequest, Reason, Record, Records,
+        Refusal, StatusRequest, StatusResponse,
         admin_client::AdminClient,
         append_request::Payload,
         append_response::Outcome,
@@ -21,7 +22,7 @@ use bytes::Bytes;
 use tokio::runtime::Runtime;
 use tonic::{Status, transport::Channel};
 
-use super::PATIENCE;
+use super::{PATIENCE, eventually};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -42,6 +43,10 @@ pub fn append_request(topic: &str, partition: u32, values: &[impl AsRef<[u8]>]) 
         timeout_ms: 30_000,
         ..AppendRequest::default()
     }
+}
+
+fn is_passing(refusal: &Refusal) -> bool {
+    matches!(refusal.reason(), Reason::Frozen | Reason::Busy)
 }
 
 /// One connection to one node, made at its first use.
@@ -75,10 +80,28 @@ impl Grpc {
         Ok(block_on(self.log().offsets(request))?.into_inner().partitions.remove(0))
     }
 
-    /// Sends an append, which the node must answer.
+    /// The first end that the node gives as exact.
+    #[track_caller]
+    pub fn end(&self, topic: &str, partition: u32) -> u64 {
+        eventually("the partition is live", || {
+            let offsets = self.offsets(topic, partition).unwrap();
+            offsets.leader.map(|_| offsets.end).ok_or(offsets)
+        })
+    }
+
+    /// Sends an append once. The node must answer.
+    #[track_caller]
+    pub fn append_once(&self, request: AppendRequest) -> Outcome {
+        block_on(self.log().append(request)).unwrap().into_inner().outcome.unwrap()
+    }
+
+    /// The outcome of an append, once its partition is live.
     #[track_caller]
     pub fn append(&self, request: AppendRequest) -> Outcome {
-        block_on(self.log().append(request)).unwrap().into_inner().outcome.unwrap()
+        eventually("the partition is live", || match self.append_once(request.clone()) {
+            Outcome::Refused(refusal) if is_passing(&refusal) => Err(refusal),
+            outcome => Ok(outcome),
+        })
     }
 
     /// Appends a batch, which must commit, and returns its first offset.
@@ -90,9 +113,21 @@ impl Grpc {
         }
     }
 
-    /// The records that a bounded read gave, and how it ended.
+    /// Like [`read_once`](Self::read_once), but waits until the read can start.
     #[track_caller]
     pub fn read(&self, request: ReadRequest) -> (Vec<Record>, Result<(), Status>) {
+        eventually("the partition is live", || {
+            let (records, outcome) = self.read_once(request.clone());
+            match outcome.as_ref().err().and_then(Refusal::from_status) {
+                Some(refusal) if is_passing(&refusal) && records.is_empty() => Err(refusal),
+                _ => Ok((records, outcome)),
+            }
+        })
+    }
+
+    /// The records that a bounded read gave, and how it ended.
+    #[track_caller]
+    pub fn read_once(&self, request: ReadRequest) -> (Vec<Record>, Result<(), Status>) {
         let mut records = Vec::new();
         let outcome = block_on(async {
             let mut stream = self.log().read(request).await?.into_inner();

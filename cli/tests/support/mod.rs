@@ -47,9 +47,9 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()).ok_or("it never held"));
 }
 
-/// A temporary directory on the disk that holds the build, as `/tmp` may be small or in memory.
+/// A directory that is removed when dropped. `TMPDIR` chooses the disk.
 pub fn scratch_dir() -> tempfile::TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+    tempfile::Builder::new().prefix("asof-test-").tempdir().unwrap()
 }
 
 /// Every file and directory below `dir`, sorted.
