@@ -158,7 +158,6 @@ impl Checkpointer {
                 shared.files.sync_dir(GROUPS)?;
             }
             plan.dirty.iter().for_each(Dirty::note_named);
-            // Another thread's sync of a segment may have drawn the error that was due to ours.
             shared.check()?;
             Manifest::write(&shared.files, &plan.manifest)?;
             shared.gauges.edition.store(plan.edition, SeqCst);

@@ -111,3 +111,24 @@ pub(crate) fn read_around_damage(
     }
     Ok(buffer)
 }
+
+/// Writes `bytes`, with zeros to the edge of a block that cannot be read. The kernel fails a write
+/// to part of such a block, and a write to all of it lets the device replace it.
+pub(crate) fn write_over_damage(
+    file: &dyn DiskFile,
+    bytes: &[u8],
+    position: u64,
+) -> io::Result<()> {
+    let unreadable = |at: u64| {
+        let probe = || file.read_at(&mut [0], at - at % BLOCK_BYTES);
+        !at.is_multiple_of(BLOCK_BYTES) && probe().is_err_and(|error| is_media_error(&error))
+    };
+    let end = position + bytes.len() as u64;
+    let before = if unreadable(position) { position % BLOCK_BYTES } else { 0 };
+    let after = if unreadable(end) { BLOCK_BYTES - end % BLOCK_BYTES } else { 0 };
+    if before + after == 0 {
+        return file.write_at(bytes, position);
+    }
+    let zeros = |count: u64| vec![0; count as usize];
+    file.write_at(&[&zeros(before), bytes, &zeros(after)].concat(), position - before)
+}

@@ -1,11 +1,11 @@
 //! The store's way to its disk: counted syncs, and a bounded set of open files.
 //!
-//! Invariant: every sync passes through here, and no lock is held across I/O.
+//! Invariant: every sync passes through here, no file is synced after one has failed, and no lock is held across I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use asof_proto::GroupId;
 use parking_lot::Mutex;
@@ -40,6 +40,7 @@ pub(crate) struct Files {
     pub syncs: AtomicU64,
     /// Rises with each finished write or sync.
     pub progress: AtomicU64,
+    sync_failed: AtomicBool,
     /// How segments are opened when they are not to be created.
     access: Access,
     max_open: usize,
@@ -48,8 +49,8 @@ pub(crate) struct Files {
 
 impl Files {
     pub fn new(disk: Arc<dyn Disk>, access: Access, max_open: usize) -> Self {
-        let (syncs, progress, open) = Default::default();
-        Self { disk, syncs, progress, access, max_open, open }
+        let (syncs, progress, sync_failed, open) = Default::default();
+        Self { disk, syncs, progress, sync_failed, access, max_open, open }
     }
 
     /// Runs something that needs a descriptor, giving ours up if the process has none left.
@@ -150,8 +151,13 @@ impl Files {
     }
 
     pub fn sync(&self, file: &dyn DiskFile) -> io::Result<()> {
+        if self.sync_failed.load(Relaxed) {
+            return Err(io::Error::other("an earlier sync failed"));
+        }
         self.syncs.fetch_add(1, Relaxed);
-        file.sync().inspect(|()| self.advance())
+        file.sync().inspect_err(|_| self.sync_failed.store(true, Relaxed))?;
+        self.advance();
+        Ok(())
     }
 
     /// A segment that is gone has either been dropped, or will be reported by its next read.

@@ -8,7 +8,7 @@ use std::io;
 use std::ops::RangeInclusive;
 
 use crate::codec::{Magic, disclose, enclose, magic};
-use crate::disk::read_around_damage;
+use crate::disk::{read_around_damage, write_over_damage};
 use crate::files::{Files, Handle, Part};
 use crate::segment::{Cursor, Segment, SegmentId};
 
@@ -96,7 +96,7 @@ pub(crate) fn write(
         for (number, cursor) in run {
             enclose(&mut out, MAGIC, segment.salt(secret, *number), cursor, POINT_BYTES);
         }
-        files.created(segment, Part::Index)?.write_at(&out, position(run[0].0))?;
+        write_over_damage(&*files.created(segment, Part::Index)?, &out, position(run[0].0))?;
     }
     Ok(())
 }

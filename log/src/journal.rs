@@ -7,6 +7,7 @@
 //! header proves that it was whole once.
 
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -186,16 +187,31 @@ pub(crate) struct Image {
 
 impl Image {
     /// What the file lacks of `size_bytes` reads as zeros.
-    pub fn read(files: &Files, size_bytes: u64, from_device: bool) -> io::Result<Self> {
+    pub fn read(files: &Files, size_bytes: u64) -> io::Result<Self> {
         let (mut bytes, mut file_bytes) = (Vec::new(), None);
         if let Some(file) = if_found(files.open(JOURNAL, Access::Read))? {
-            if from_device {
-                file.uncache(0, size_bytes);
-            }
             bytes = read_around_damage(&*file, 0, size_bytes as usize)?;
             file_bytes = Some(file.size_bytes()?);
         }
         bytes.resize(size_bytes as usize, 0);
+        Ok(Self { bytes: bytes.into(), file_bytes })
+    }
+
+    /// Reads from the device only what lies between two values of the head. The rest is zeros.
+    pub fn read_part(files: &Files, size_bytes: u64, part: Range<u64>) -> io::Result<Self> {
+        let (mut bytes, mut file_bytes) = (vec![0; size_bytes as usize], None);
+        if let Some(file) = if_found(files.open(JOURNAL, Access::Read))? {
+            let mut head = part.start;
+            while head < part.end {
+                let position = head % size_bytes;
+                let length = (part.end - head).min(size_bytes - position).min(1 << 20);
+                file.uncache(position, length);
+                let piece = read_around_damage(&*file, position, length as usize)?;
+                bytes[position as usize..][..piece.len()].copy_from_slice(&piece);
+                head += length;
+            }
+            file_bytes = Some(file.size_bytes()?);
+        }
         Ok(Self { bytes: bytes.into(), file_bytes })
     }
 

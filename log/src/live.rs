@@ -29,6 +29,9 @@ pub(crate) struct Group {
     pub slots: Mutex<Option<usize>>,
     /// Held while segments are written or deleted, so that nothing brings a deleted one back.
     pub writing: Mutex<()>,
+    /// Held while segments are synced. Of two syncs of one file at once, the kernel may tell only
+    /// one of a failure.
+    pub syncing: Mutex<()>,
     /// Never held across I/O.
     pub live: Mutex<Live>,
 }
@@ -37,7 +40,8 @@ impl Group {
     pub fn new(id: GroupId, state: GroupState) -> Self {
         let (birth, durable) = (state.birth, state.last_id().map(|id| id.index));
         let live = Mutex::new(Live { state, durable, ..Live::default() });
-        Self { id, birth, slots: Mutex::new(None), writing: Mutex::new(()), live }
+        let (slots, writing, syncing) = Default::default();
+        Self { id, birth, slots, writing, syncing, live }
     }
 }
 
@@ -70,20 +74,21 @@ impl Goal {
 
 /// How many more bytes of bodies a read may return. The first entry always fits.
 pub(crate) struct Budget {
-    left_bytes: usize,
+    max_bytes: usize,
+    used_bytes: usize,
     started: bool,
     pub spent: bool,
 }
 
 impl Budget {
     pub fn new(max_bytes: usize) -> Self {
-        Self { left_bytes: max_bytes, started: false, spent: false }
+        Self { max_bytes, used_bytes: 0, started: false, spent: false }
     }
 
     pub fn admit(&mut self, bytes: usize) -> bool {
-        self.spent |= self.started && bytes > self.left_bytes;
+        self.used_bytes += bytes;
+        self.spent |= self.started && self.used_bytes > self.max_bytes;
         self.started = true;
-        self.left_bytes = self.left_bytes.saturating_sub(bytes);
         !self.spent
     }
 }

@@ -108,6 +108,7 @@ fn restore(
         }
     }
     let mut staging = Staging::new(options);
+    staging.over_damage = true;
     for entries in segments.values() {
         staging.write(files, manifest.secret, entries)?;
     }

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use crate::disk::write_over_damage;
 use crate::error::ReadError;
 use crate::files::Part;
 use crate::group::GroupLog;
@@ -77,8 +78,8 @@ impl GroupLog {
     /// does not hold ends the repair. Afterwards `damaged` names the next entry if the damage runs
     /// on. Returns how many were rewritten. Blocks.
     ///
-    /// Fails with `InvalidData` if a copy cannot be the entry that was stored. A failed write or
-    /// sync fails the whole store.
+    /// Fails with `InvalidData` if a copy differs from the stored header or, where that is lost,
+    /// does not fit its place. A failed write or sync fails the whole store.
     pub fn repair(&self, entries: &[Entry]) -> io::Result<usize> {
         self.shared.check()?;
         let floor = self.group.live.lock().state.extent().start;
@@ -119,9 +120,10 @@ impl GroupLog {
         }
         // Even if nothing was written: an interrupted repair may have left good bytes unsynced.
         let files = &self.shared.files;
-        let synced = files
-            .sync_segment(segment.id)
-            .and_then(|()| files.sync_names(&BTreeSet::from([self.group.id])));
+        let syncing = self.group.syncing.lock();
+        let synced = files.sync_segment(segment.id);
+        drop(syncing);
+        let synced = synced.and_then(|()| files.sync_names(&BTreeSet::from([self.group.id])));
         synced.inspect_err(|error| self.shared.fail(error))?;
         self.mend_index(walker);
 
@@ -205,7 +207,7 @@ impl GroupLog {
         bytes.extend_from_slice(entry.body.bytes());
         let end = segment.shape.after(segment.origin(), at.start, &at.head).position;
         bytes.resize((end - at.start) as usize, 0);
-        files.created(segment, Part::Entries)?.write_at(&bytes, at.start)?;
+        write_over_damage(&*files.created(segment, Part::Entries)?, &bytes, at.start)?;
         Ok(true)
     }
 }

@@ -146,7 +146,7 @@ pub(crate) struct Replay {
 
 /// Brings `manifest` up to date with the journal.
 pub(crate) fn replay(files: &Files, manifest: &mut Manifest) -> io::Result<Replay> {
-    let image = Image::read(files, manifest.journal_bytes, false)?;
+    let image = Image::read(files, manifest.journal_bytes)?;
     let frames = Frames::new(&image, manifest.secret, manifest.run);
     let mut replay = Replay {
         journal_usable: image.file_bytes >= Some(manifest.journal_bytes)

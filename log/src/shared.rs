@@ -98,6 +98,7 @@ pub(crate) struct Dirty {
 impl Dirty {
     /// Syncs the segments. Returns the group if their names still need a sync.
     pub fn sync(&self, files: &Files) -> io::Result<Option<GroupId>> {
+        let _syncing = self.group.syncing.lock();
         self.segments.iter().try_for_each(|segment| files.sync_segment(*segment))?;
         let named = self.group.live.lock().named;
         Ok(self.segments.iter().any(|segment| named != Some(*segment)).then_some(self.group.id))

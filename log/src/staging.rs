@@ -5,7 +5,7 @@
 
 use std::io;
 
-use crate::disk::BLOCK_BYTES;
+use crate::disk::{BLOCK_BYTES, write_over_damage};
 use crate::files::{Files, Handle, Part};
 use crate::index;
 use crate::options::Options;
@@ -16,6 +16,8 @@ const BLOCK: usize = BLOCK_BYTES as usize;
 
 pub(crate) struct Staging {
     memory: Vec<u8>,
+    /// Whether to give up the rest of an unreadable block, rather than fail.
+    pub over_damage: bool,
 }
 
 /// Adjacent bytes on their way to one file.
@@ -23,6 +25,7 @@ struct Run<'a> {
     files: &'a Files,
     file: Handle,
     direct: bool,
+    over_damage: bool,
     position: u64,
     buffer: &'a mut [u8],
     filled: usize,
@@ -46,6 +49,7 @@ impl Run<'_> {
         match &self.buffer[..self.filled] {
             [] => return Ok(()),
             bytes if self.direct => self.file.write_direct(bytes, self.position)?,
+            bytes if self.over_damage => write_over_damage(&*self.file, bytes, self.position)?,
             bytes => self.file.write_at(bytes, self.position)?,
         }
         self.position += std::mem::take(&mut self.filled) as u64;
@@ -56,7 +60,10 @@ impl Run<'_> {
 
 impl Staging {
     pub fn new(options: &Options) -> Self {
-        Self { memory: vec![0; (2 * options.frame_bytes()).next_multiple_of(BLOCK) + BLOCK] }
+        Self {
+            memory: vec![0; (2 * options.frame_bytes()).next_multiple_of(BLOCK) + BLOCK],
+            over_damage: false,
+        }
     }
 
     /// Writes entries and their index points, neighbours together.
@@ -82,6 +89,7 @@ impl Staging {
                 files,
                 file: files.created(*segment, Part::Entries)?,
                 direct: is_large(&neighbours[0]),
+                over_damage: self.over_damage,
                 position: segment.shape.start(*before, &Head::of(first)),
                 buffer: &mut self.memory[skip..skip + bytes],
                 filled: 0,

@@ -40,12 +40,14 @@ pub struct Stats {
     pub progress: u64,
     /// Space left on the disk, as of the last write, deletion or second.
     pub free_bytes: u64,
+    /// How much of the journal awaits a checkpoint. At 0, no checkpoint's syncs are to come.
+    pub journal_bytes: u64,
 }
 
 /// All the logs in one data directory. Clones share it.
 #[derive(Clone)]
 pub struct Store {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
 }
 
 impl Store {
@@ -180,6 +182,7 @@ impl Store {
             busy: gauges.pending.load(Relaxed) > 0 || gauges.settling.load(Relaxed),
             progress: files.progress.load(Relaxed),
             free_bytes: gauges.free_bytes.load(Relaxed),
+            journal_bytes: self.shared.journal_used_bytes(),
         }
     }
 
@@ -211,17 +214,17 @@ impl Store {
 
         let ledger = shared.ledger.lock();
         let (run, next_frame) = (ledger.manifest.run, ledger.manifest.next_frame);
+        let used = shared.gauges.journal_tail.load(SeqCst)..ledger.journal.head;
         drop(ledger);
         let size_bytes = shared.options.journal_file_bytes;
-        let image = Image::read(&shared.files, size_bytes, true)?;
+        let image = Image::read_part(&shared.files, size_bytes, used.clone())?;
         let frames = Frames::new(&image, shared.secret, run);
         // Read after the image, as frames before this one may have been overwritten in it.
         let first_frame = shared.gauges.first_frame.load(SeqCst);
-        damaged |= (first_frame..next_frame).map(|number| frames.get(number)).any(|frame| {
-            // The last frame's successor may have been half written when it was read.
-            frame.verdict != Verdict::Whole || frame.degraded && frame.number + 1 < next_frame
-        });
-        let journal_lost = image.file_bytes < Some(size_bytes) || frames.latest_run.is_none();
+        let mut live = (first_frame..next_frame).map(|number| frames.get(number));
+        damaged |= live.any(|frame| frame.verdict != Verdict::Whole || frame.degraded);
+        let erased = first_frame < next_frame && frames.latest_run.is_none();
+        let journal_lost = erased || image.file_bytes < Some(size_bytes);
 
         if damaged || journal_lost {
             tracing::warn!("the manifest or the journal is damaged; rewriting it from memory");
@@ -231,6 +234,6 @@ impl Store {
             });
             shared.wake_worker();
         }
-        Ok(manifest_bytes + image.file_bytes.unwrap_or(0))
+        Ok(manifest_bytes + (used.end - used.start))
     }
 }

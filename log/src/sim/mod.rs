@@ -37,6 +37,9 @@ struct Machine {
     failing: Vec<Operation>,
     capacity_bytes: u64,
     sync_lies: bool,
+    /// The disk as it was before each mutation, while that is being recorded.
+    #[cfg(test)]
+    history: Option<Vec<Tree>>,
 }
 
 impl Machine {
@@ -53,6 +56,10 @@ impl Machine {
             return Err(io::Error::other("the simulated machine has crashed"));
         }
         self.mutations += 1;
+        #[cfg(test)]
+        if let Some(history) = &mut self.history {
+            history.push(self.tree.clone());
+        }
         Ok(())
     }
 
@@ -91,16 +98,32 @@ impl SimDisk {
             failing: Vec::new(),
             capacity_bytes: 1 << 40,
             sync_lies: false,
+            #[cfg(test)]
+            history: None,
         };
         Self { machine: Arc::new(Mutex::new(machine)), life: None }
     }
 
     /// An independent disk with the same content, synced and unsynced, and no faults armed.
     pub fn fork(&self, seed: u64) -> Self {
-        let fork = Self::new(seed);
-        fork.machine.lock().tree = self.machine.lock().tree.clone();
-        fork.kill();
-        fork
+        Self::holding(self.machine.lock().tree.clone(), seed)
+    }
+
+    fn holding(tree: Tree, seed: u64) -> Self {
+        let disk = Self::new(seed);
+        disk.machine.lock().tree = tree;
+        disk.kill();
+        disk
+    }
+
+    /// Runs `action`, and returns the disk as a kill before each of its mutations would leave it.
+    #[cfg(test)]
+    pub(crate) fn crash_points(&self, action: impl FnOnce()) -> Vec<Self> {
+        self.machine.lock().history = Some(Vec::new());
+        action();
+        let machine = &mut *self.machine.lock();
+        let history = machine.history.take().unwrap_or_default();
+        history.into_iter().map(|tree| Self::holding(tree, machine.random.random())).collect()
     }
 
     /// The disk as one process sees it: every call fails after the next kill or power cut. Give
@@ -202,9 +225,10 @@ impl SimDisk {
         self.overwrite(to.0, to.1 * BLOCK_BYTES, &block.ok_or(io::ErrorKind::UnexpectedEof)?)
     }
 
-    /// Makes reads that cover this byte fail with `EIO`, until it is written again.
+    /// Makes the 4 KiB block around this byte fail reads and partial writes with `EIO`, until it is
+    /// written whole.
     pub fn make_unreadable(&self, path: &str, position: u64) -> io::Result<()> {
-        self.with_file(path, |file| file.unreadable.insert(position as usize)).map(drop)
+        self.with_file(path, |file| file.unreadable.insert(position / BLOCK_BYTES)).map(drop)
     }
 
     /// Cuts a file short, durably.
@@ -314,7 +338,8 @@ impl DiskFile for SimFile {
         let file = machine.tree.file(self.inode)?;
         let start = file.bytes.len().min(position as usize);
         let end = file.bytes.len().min(start + buffer.len());
-        if file.unreadable.range(start..end).next().is_some() {
+        let blocks = start as u64 / BLOCK_BYTES..(end as u64).div_ceil(BLOCK_BYTES);
+        if start < end && file.unreadable.range(blocks).next().is_some() {
             return Err(Errno::IO.into());
         }
         buffer[..end - start].copy_from_slice(&file.bytes[start..end]);
@@ -324,8 +349,16 @@ impl DiskFile for SimFile {
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         let mut machine = self.disk.mutating()?;
         machine.attempt(Operation::Write)?;
-        machine.reserve(self.inode, position + bytes.len() as u64)?;
-        machine.tree.file(self.inode)?.write(position as usize, bytes);
+        let end = position + bytes.len() as u64;
+        machine.reserve(self.inode, end)?;
+        let file = machine.tree.file(self.inode)?;
+        let whole = position.div_ceil(BLOCK_BYTES)..end / BLOCK_BYTES;
+        let mut touched = file.unreadable.range(position / BLOCK_BYTES..end.div_ceil(BLOCK_BYTES));
+        if touched.any(|block| !whole.contains(block)) {
+            return Err(Errno::IO.into());
+        }
+        file.unreadable.retain(|block| !whole.contains(block));
+        file.write(position as usize, bytes);
         Ok(())
     }
 

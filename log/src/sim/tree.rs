@@ -17,8 +17,8 @@ pub(super) struct File {
     synced_bytes: usize,
     /// The synced content of each sector that has changed since.
     undo: BTreeMap<usize, Vec<u8>>,
-    /// Positions at which reads fail until they are written again.
-    pub unreadable: BTreeSet<usize>,
+    /// Blocks that cannot be read, or written in part, until they are written whole.
+    pub unreadable: BTreeSet<u64>,
     pub handles: usize,
 }
 
@@ -44,7 +44,6 @@ impl File {
         self.remember(position, end);
         self.grow(end);
         self.bytes[position..end].copy_from_slice(bytes);
-        self.unreadable.retain(|at| !(position..end).contains(at));
     }
 
     pub fn resize(&mut self, bytes: usize) {
