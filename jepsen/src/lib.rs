@@ -3,7 +3,8 @@
 //! A run follows a seeded [`schedule`] of faults while clients write and read
 //! [`payload`]s, and leaves a [`history`]. [`check`] judges the history and
 //! [`report`] draws it. These five use no I/O and no clock. [`run`] does all
-//! this to real processes, and a [`campaign`] is many runs.
+//! this to real processes, and a [`campaign`] is many runs. [`sim`] does it to
+//! the real node logic on simulated time, network and disks.
 
 pub mod campaign;
 pub mod check;
@@ -12,3 +13,4 @@ pub mod payload;
 pub mod report;
 pub mod run;
 pub mod schedule;
+pub mod sim;

@@ -3,6 +3,8 @@
 //! Invariant: it exits 0 only if everything that it ran passed. A failed check
 //! is 1; wrong usage, or work that the harness could not do, is 2.
 
+mod simulate;
+
 use std::{
     collections::BTreeSet,
     env, fs,
@@ -69,6 +71,8 @@ enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Runs the real node logic on simulated time, network and disks
+    Sim(simulate::Arguments),
     /// Checks a recorded history again
     Check {
         /// A run's history.jsonl
@@ -177,6 +181,7 @@ fn execute(command: Command) -> Result<bool> {
             let base = Common { seed: common.seed.or(Some(1)), ..common }.options(shapes)?;
             run_many(&base, &campaign::plan(&base, faults, least), jobs)
         }
+        Command::Sim(arguments) => arguments.execute(),
         Command::Check { history } => {
             let reading = || format!("reading {history:?}");
             let text = fs::read_to_string(&history).with_context(reading)?;
