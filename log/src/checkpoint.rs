@@ -29,6 +29,7 @@ struct Plan {
     /// How many of `dirty` have been written, and synced.
     written: usize,
     synced: usize,
+    try_sync_all: bool,
     /// The directories still to sync, and whether any was.
     directories: BTreeSet<GroupId>,
     names_changed: bool,
@@ -123,7 +124,10 @@ impl Checkpointer {
         for (id, group) in self.shared.groups.lock().iter() {
             manifest.suspects.extend(group.live.lock().damaged.iter().map(|index| (*id, *index)));
         }
-        let garbage = self.shared.queue.lock().garbage.drain(..).rev().collect();
+        let garbage: Vec<_> = self.shared.queue.lock().garbage.drain(..).rev().collect();
+        let mut directories = std::mem::take(&mut self.thinned);
+        directories.extend(garbage.iter().map(|(group, _)| group.id));
+        let groups = ledger.dirty.len().max(directories.len());
         Ok(Plan {
             manifest: manifest.publish(),
             edition: manifest.edition,
@@ -133,7 +137,8 @@ impl Checkpointer {
             dirty: std::mem::take(&mut ledger.dirty).into_values().collect(),
             written: 0,
             synced: 0,
-            directories: std::mem::take(&mut self.thinned),
+            try_sync_all: groups >= self.shared.options.sync_all_from_groups,
+            directories,
             names_changed: false,
         })
     }
@@ -142,11 +147,15 @@ impl Checkpointer {
     fn advance(&mut self, plan: &mut Plan) -> io::Result<bool> {
         let shared = &self.shared;
         if let Some((group, garbage)) = plan.garbage.pop() {
-            plan.directories.insert(group.id);
             self.discard(&group, garbage)?;
         } else if let Some(dirty) = plan.dirty.get(plan.written) {
             shared.write_out(&dirty.group, dirty.through, &mut self.staging)?;
             plan.written += 1;
+        } else if std::mem::take(&mut plan.try_sync_all) {
+            if shared.files.sync_all()? {
+                plan.synced = plan.dirty.len();
+                plan.directories.clear();
+            }
         } else if let Some(dirty) = plan.dirty.get(plan.synced) {
             plan.directories.extend(dirty.sync(&shared.files)?);
             plan.synced += 1;

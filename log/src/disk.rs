@@ -1,7 +1,7 @@
 //! The seam between the store and a file system.
 //!
-//! Invariant: the store assumes nothing durable but what [`DiskFile::sync`] and
-//! [`Disk::sync_dir`] have covered, and that a rename is atomic.
+//! Invariant: the store assumes nothing durable but what a sync has covered, and that a rename is
+//! atomic.
 
 use std::io;
 use std::sync::Arc;
@@ -48,6 +48,11 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Makes a directory's entries durable.
     fn sync_dir(&self, path: &str) -> io::Result<()>;
+    /// Makes every file and name durable at once. Returns false, having done nothing, if the file
+    /// system cannot do that and report a failure.
+    fn sync_all(&self) -> io::Result<bool> {
+        Ok(false)
+    }
     /// The space left for this process.
     fn free_bytes(&self) -> io::Result<u64>;
 }

@@ -173,6 +173,14 @@ impl Files {
         Ok(())
     }
 
+    /// Syncs everything at once, if the disk can.
+    pub fn sync_all(&self) -> io::Result<bool> {
+        let synced = self.disk.sync_all()?;
+        self.syncs.fetch_add(synced.into(), Relaxed);
+        self.advance();
+        Ok(synced)
+    }
+
     /// Makes the names of these groups' files and directories durable.
     pub fn sync_names(&self, groups: &BTreeSet<GroupId>) -> io::Result<()> {
         for group in groups {

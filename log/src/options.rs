@@ -23,6 +23,9 @@ pub struct Options {
     pub max_open_files: usize,
     /// How many bytes of a segment lie between two points of its index.
     pub index_stride_bytes: u32,
+    /// A checkpoint or recovery with this many groups to sync syncs the whole file system instead,
+    /// where that is safe. It then also waits for other programs' unsynced data.
+    pub sync_all_from_groups: usize,
     /// Salts a new data directory's checksums, so that no user can forge a header. It must be
     /// unpredictable in production.
     pub seed: u64,
@@ -37,6 +40,7 @@ impl Default for Options {
             cache_bytes: 64 << 20,
             max_open_files: 192,
             index_stride_bytes: 32 << 10,
+            sync_all_from_groups: 512,
             seed: rand::random(),
         }
     }
@@ -52,6 +56,7 @@ impl Options {
             cache_bytes: 16 << 10,
             max_open_files: 8,
             index_stride_bytes: 1 << 10,
+            sync_all_from_groups: 3,
             seed: 0x5eed,
         }
     }

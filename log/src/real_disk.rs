@@ -101,6 +101,21 @@ impl Disk for RealDisk {
         File::open(self.root.join(path))?.sync_all()
     }
 
+    #[cfg(target_os = "linux")]
+    fn sync_all(&self) -> io::Result<bool> {
+        const EXT4: u64 = 0xef53;
+        const XFS: u64 = 0x5846_5342;
+        // Earlier kernels hide a failure, and other file systems may do nothing at all.
+        let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let mut version = release.split(['.', '-']).map(|part| part.parse::<u32>().unwrap_or(0));
+        let trusted = (version.next(), version.next()) >= (Some(5), Some(8))
+            && [EXT4, XFS].contains(&(rustix::fs::fstatfs(&self.handle)?.f_type as u64));
+        if trusted {
+            rustix::fs::syncfs(&self.handle)?;
+        }
+        Ok(trusted)
+    }
+
     fn free_bytes(&self) -> io::Result<u64> {
         let stats = rustix::fs::fstatvfs(&self.handle)?;
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))

@@ -87,7 +87,7 @@ pub(crate) fn recover(files: &Files, options: &Options) -> Result<Recovered, Ope
 }
 
 /// Deletes what the journal dropped, and writes and syncs what it carried. Returns the groups
-/// whose directories may have changed.
+/// whose directories still need a sync.
 fn restore(
     files: &Files,
     options: &Options,
@@ -112,10 +112,11 @@ fn restore(
     for entries in segments.values() {
         staging.write(files, manifest.secret, entries)?;
     }
-    for segment in segments.keys() {
-        files.sync_segment(*segment)?;
-        changed.insert(segment.group);
+    changed.extend(segments.keys().map(|segment| segment.group));
+    if changed.len() >= options.sync_all_from_groups && files.sync_all()? {
+        return Ok(BTreeSet::new());
     }
+    segments.keys().try_for_each(|segment| files.sync_segment(*segment))?;
     Ok(changed)
 }
 

@@ -310,6 +310,19 @@ impl Disk for SimDisk {
         Ok(())
     }
 
+    fn sync_all(&self) -> io::Result<bool> {
+        let mut machine = self.mutating()?;
+        // Not every real disk can, so both ways are exercised.
+        if machine.random.random_bool(0.5) {
+            return Ok(false);
+        }
+        machine.attempt(Operation::Sync)?;
+        if !machine.sync_lies {
+            machine.tree.cut(|| true);
+        }
+        Ok(true)
+    }
+
     fn free_bytes(&self) -> io::Result<u64> {
         let machine = self.alive()?;
         Ok(machine.capacity_bytes.saturating_sub(machine.tree.used_bytes()))

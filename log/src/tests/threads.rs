@@ -109,6 +109,17 @@ fn a_directory_is_locked_while_in_use_and_can_be_inspected_afterwards() {
 }
 
 #[test]
+fn a_checkpoint_of_many_groups_keeps_them_all() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, threads) = start(dir.path());
+    (0..20).for_each(|n| drop(store.create(group(n), Some(entry(1, 0, n as usize)), ignore())));
+    threads.stop().unwrap();
+    drop(store);
+    let found = inspect(dir.path()).unwrap();
+    assert!(found.problems.is_empty() && found.groups.iter().map(|group| group.bytes).eq(0..20));
+}
+
+#[test]
 fn a_quiet_store_saves_its_hints_and_empties_its_journal() {
     let disk = SimDisk::new(0);
     let Node { store, worker, .. } = Node::open(&disk);
