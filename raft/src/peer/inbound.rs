@@ -2,7 +2,7 @@
 //!
 //! Invariant: requests are begun in the order they arrived. They finish in any order.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use asof_proto::{GroupId, NodeId};
 use futures_util::{
@@ -10,12 +10,9 @@ use futures_util::{
     future::{BoxFuture, poll_immediate},
     stream::FuturesUnordered,
 };
-use tokio::{
-    task::unconstrained,
-    time::{Instant, sleep_until, timeout},
-};
+use tokio::{task::unconstrained, time::timeout};
 
-use super::{Lane, PING_INTERVAL, SILENCE};
+use super::{Lane, PING_INTERVAL, SILENCE, patience};
 use crate::{
     Application, Frame, Host, Pipe,
     replica::copies,
@@ -54,17 +51,14 @@ struct Inbound {
 impl Inbound {
     async fn answer_all(&self, mut pipe: Pipe, lane: Lane) {
         let mut unanswered = FuturesUnordered::new();
-        let mut heard_at = Instant::now();
-        let patience = SILENCE + PING_INTERVAL;
-        let silence = sleep_until(heard_at + patience);
-        tokio::pin!(silence);
+        let mut silence = pin!(patience(SILENCE + PING_INTERVAL));
         loop {
             let reply = tokio::select! {
                 biased;
                 Some(reply) = unanswered.next() => reply,
                 frame = pipe.rx.next(), if unanswered.len() < MAX_UNANSWERED => {
                     let Some(Frame { id, group, body: Some(body) }) = frame else { return };
-                    heard_at = Instant::now();
+                    silence.set(patience(SILENCE + PING_INTERVAL));
                     let mut reply = self.answer(group.map(Into::into), body).map(move |body| {
                         Frame { id, group: None, body: Some(body) }
                     });
@@ -75,13 +69,7 @@ impl Inbound {
                     };
                     reply
                 }
-                () = &mut silence, if lane == Lane::Control => {
-                    if heard_at.elapsed() >= patience {
-                        return;
-                    }
-                    silence.as_mut().reset(heard_at + patience);
-                    continue;
-                }
+                () = &mut silence, if lane == Lane::Control => return,
             };
             if pipe.tx.send(reply).await.is_err() {
                 return;

@@ -25,6 +25,14 @@ pub(crate) const PING_INTERVAL: Duration = Duration::from_millis(100);
 /// A peer that is silent for this long is down. A closed connection counts at once.
 pub(crate) const SILENCE: Duration = Duration::from_secs(1);
 
+/// Resolves after `limit`, counted in steps, so that time in which this process could not run
+/// is not held against a peer.
+async fn patience(limit: Duration) {
+    for _ in 0..limit.as_millis() / PING_INTERVAL.as_millis() {
+        tokio::time::sleep(PING_INTERVAL).await;
+    }
+}
+
 /// Which of the two links to a peer a request takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {

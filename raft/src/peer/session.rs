@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Lane, PING_INTERVAL, SILENCE, Session, link::Link};
+use super::{Lane, PING_INTERVAL, SILENCE, Session, link::Link, patience};
 use crate::{
     Frame, Host, Pipe, ReplicaId,
     wire::{self, Body},
@@ -101,9 +101,10 @@ async fn ping(host: &Host, session: &Session) {
     loop {
         let ping =
             if changed { catch_up(&mut told, &claims.borrow_and_update()) } else { <_>::default() };
-        let answer = timeout(SILENCE, session.control.call(None, Body::Ping(ping))).await;
-        if !matches!(answer, Ok(Ok(_))) {
-            return;
+        tokio::select! {
+            biased;
+            Ok(_) = session.control.call(None, Body::Ping(ping)) => {}
+            () = patience(SILENCE) => return,
         }
         sleep(PING_SPACING).await;
         changed = timeout(PING_INTERVAL, claims.changed()).await.is_ok();
