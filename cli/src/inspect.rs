@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use asof_log::{GroupInspection, Inspection, Problem, Severity};
+use asof_log::{GroupInspection, Inspection, OpenError, Problem, Severity};
 use asof_proto::GroupId;
 use clap::Args;
 use serde_json::{Value, json};
@@ -28,8 +28,13 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self) -> Result<(), Failure> {
         let Self { dir, json } = self;
-        let found =
-            asof_log::inspect(&dir).map_err(|error| anyhow!("cannot inspect {dir:?}: {error}"))?;
+        let found = asof_log::inspect(&dir).map_err(|error| match error {
+            OpenError::NotADataDirectory { .. } => anyhow!(
+                "{dir:?} is not an Asof data directory; name the --data of one `asof serve`, \
+                 or a node-N inside that of `asof dev`"
+            ),
+            error => anyhow!("cannot inspect {dir:?}: {error}"),
+        })?;
         let mut out = BufWriter::new(io::stdout().lock());
         let written =
             if json { writeln!(out, "{}", as_json(&found)) } else { write_text(&mut out, &found) };

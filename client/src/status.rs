@@ -45,6 +45,8 @@ pub struct NodeStatus {
     pub syncs: u64,
     /// Entries mended from peers since it started.
     pub repaired: u64,
+    /// What its journal holds that no checkpoint has covered yet.
+    pub journal_bytes: u64,
 }
 
 /// One partition, or the metadata group.
@@ -150,6 +152,7 @@ impl NodeStatus {
             leaders: status.leaders,
             syncs: status.syncs,
             repaired: status.repaired,
+            journal_bytes: status.journal_bytes,
         }
     }
 }

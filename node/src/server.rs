@@ -37,6 +37,10 @@ pub struct Config {
     pub peer_listen: Option<String>,
     /// The host that clients are told to reach this node at, if not that of `listen`.
     pub advertise_host: Option<String>,
+    /// The size at which a segment takes no more entries, if not the default.
+    pub segment_bytes: Option<u64>,
+    /// The journal's size, if not the default.
+    pub journal_bytes: Option<u64>,
 }
 
 impl Config {
@@ -49,7 +53,16 @@ impl Config {
             listen: "127.0.0.1:7400".to_owned(),
             peer_listen: None,
             advertise_host: None,
+            segment_bytes: None,
+            journal_bytes: None,
         }
+    }
+
+    fn store_options(&self) -> Options {
+        let mut options = Options::default();
+        options.segment_bytes = self.segment_bytes.unwrap_or(options.segment_bytes);
+        options.journal_file_bytes = self.journal_bytes.unwrap_or(options.journal_file_bytes);
+        options
     }
 
     fn client_address(&self, bound: SocketAddr) -> String {
@@ -136,7 +149,7 @@ impl Server {
 
         let has_peers = config.peers.len() > 1;
         let (store, worker, lost_its_files) =
-            open_store(disk, has_peers).map_err(|e| bad_data(e.into()))?;
+            open_store(disk, config.store_options(), has_peers).map_err(|e| bad_data(e.into()))?;
         let threads = worker.spawn().map_err(|e| bad_data(e.into()))?;
         let view = View::on_disk(&config.data.join("view")).unwrap_or_else(|error| {
             tracing::warn!(
@@ -206,8 +219,12 @@ async fn listen(
 
 /// Also says whether the node's files had to be set aside, which is worth doing only if
 /// there are peers to learn everything from again.
-fn open_store(disk: Arc<RealDisk>, has_peers: bool) -> Result<(Store, Worker, bool), OpenError> {
-    let open = || Store::open(disk.clone(), Options::default());
+fn open_store(
+    disk: Arc<RealDisk>,
+    options: Options,
+    has_peers: bool,
+) -> Result<(Store, Worker, bool), OpenError> {
+    let open = || Store::open(disk.clone(), options.clone());
     match open() {
         Err(OpenError::ManifestLost) if has_peers => {
             let aside = Store::set_aside(&*disk)?;

@@ -37,8 +37,8 @@ const MAX_RECORD_BYTES: i64 = DEFAULT_BATCH_BYTES as i64 - 1024;
 /// A generous guess at what a record takes on disk beyond its value.
 const OVERHEAD_BYTES: u64 = 128;
 const MAX_DISK_TEST: Duration = Duration::from_secs(3);
-/// Longer than a node waits before it checkpoints an idle journal.
-const QUIET: Duration = Duration::from_secs(11);
+/// Covers what a node still does once its journal is empty, such as deleting files.
+const QUIET: Duration = Duration::from_millis(500);
 
 const AFTER_HELP: &str = "\
 Without --servers, each run gets new local nodes, which are removed afterwards. The disk's
@@ -192,11 +192,13 @@ impl Bench {
         workload: Workload,
         records: u64,
     ) -> Result<Measured, Failure> {
+        note("Waiting for the nodes to fall quiet");
         let before = syncs_once_quiet(client).await?;
         let producer = client.producer(topic).fail_stop(true).open().await?;
         let duration = self.duration;
         note(format!("Sending to {} partitions for {duration:?}", workload.partitions));
         let (sample, counts) = load::run(producer, workload, Extent { duration, records }).await?;
+        note("Waiting for the checkpoint that follows, whose syncs count too");
         let after = syncs_once_quiet(client).await?;
 
         let ends = client.offsets(topic).await?.into_iter();
@@ -215,14 +217,15 @@ impl Bench {
 
 type Measured = (Workload, Sample, Syncs);
 
-/// The cluster's syncs so far, once it is healthy and has made none for a while.
+/// The cluster's syncs so far, once it is healthy and no checkpoint is still to come.
 async fn syncs_once_quiet(client: &Client) -> Result<Syncs, Failure> {
     let start = Instant::now();
     let (mut count, mut since) = (0, start);
     loop {
         let status = client.status().await?;
         let now = status.nodes.iter().map(|node| node.syncs).sum();
-        if now != count || !status.healthy {
+        let checkpointed = status.nodes.iter().all(|node| node.journal_bytes == 0);
+        if now != count || !status.healthy || !checkpointed {
             (count, since) = (now, Instant::now());
         }
         let exact = since.elapsed() >= QUIET;

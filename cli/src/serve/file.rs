@@ -13,15 +13,15 @@ use std::{
 use toml::{Table, Value};
 
 use super::{
-    address::{parse_host, parse_id},
     settings::Settings,
+    values::{parse_file_bytes, parse_host, parse_id},
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 8] = [
+const KEYS: [(&str, Setter); 10] = [
     ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
     ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
     ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
@@ -30,6 +30,8 @@ const KEYS: [(&str, Setter); 8] = [
     ("advertise-host", |to, value| set(&mut to.advertise_host, parse_host(text(value)?))),
     ("kafka-listen", |to, value| set(&mut to.kafka_listen, text(value)?.parse())),
     ("http-listen", |to, value| set(&mut to.http_listen, text(value)?.parse())),
+    ("segment-bytes", |to, value| set(&mut to.segment_bytes, parse_file_bytes(&number(value)?))),
+    ("journal-bytes", |to, value| set(&mut to.journal_bytes, parse_file_bytes(&number(value)?))),
 ];
 
 /// The settings in the file at `path`, or what is wrong with it.
@@ -152,6 +154,7 @@ mod tests {
             ("id = 0", "id: \"0\" is not a node id"),
             ("listen = 7400", "listen: expected a string, found integer"),
             ("data = ''", "data: is empty"),
+            ("journal_bytes = 48", "journal_bytes: \"48\" is not a number of bytes"),
             ("peers = []", "is not ID=HOST:PORT"),
             ("peer-listen = 'a:1'\npeer_listen = 'a:2'", "set twice"),
             ("id = 1\ndata = /srv", "line 2: "),

@@ -3,9 +3,9 @@
 //! Invariant: the process never runs on in part. A panic in any thread or a
 //! fatal fault ends all of it at once; only a signal leads to a clean stop.
 
-mod address;
 mod file;
 mod settings;
+mod values;
 
 use std::{io, panic, path::PathBuf, process, thread};
 
@@ -16,8 +16,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-pub use self::address::{Address, DEFAULT_LISTEN};
 use self::settings::Settings;
+pub use self::values::{Address, DEFAULT_LISTEN};
 use crate::{commands::Failure, signals::Stop};
 
 const AFTER_HELP: &str = "\

@@ -8,7 +8,7 @@ use asof_node::Config;
 use asof_proto::NodeId;
 use clap::Args;
 
-use super::address::{Address, DEFAULT_LISTEN, Peers, parse_host, parse_id};
+use super::values::{Address, DEFAULT_LISTEN, Peers, parse_file_bytes, parse_host, parse_id};
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -43,6 +43,14 @@ pub struct Settings {
     /// Accepted and ignored: this release does not serve HTTP
     #[arg(long, env = "ASOF_HTTP_LISTEN", value_name = "HOST:PORT")]
     pub http_listen: Option<Address>,
+
+    /// A segment file takes no more entries once it is this long [default: 128 MiB]
+    #[arg(long, env = "ASOF_SEGMENT_BYTES", value_name = "N", value_parser = parse_file_bytes)]
+    pub segment_bytes: Option<u64>,
+
+    /// The size of the journal that all partitions share [default: 48 MiB]
+    #[arg(long, env = "ASOF_JOURNAL_BYTES", value_name = "N", value_parser = parse_file_bytes)]
+    pub journal_bytes: Option<u64>,
 }
 
 impl Settings {
@@ -57,6 +65,8 @@ impl Settings {
             advertise_host: self.advertise_host.or(fallback.advertise_host),
             kafka_listen: self.kafka_listen.or(fallback.kafka_listen),
             http_listen: self.http_listen.or(fallback.http_listen),
+            segment_bytes: self.segment_bytes.or(fallback.segment_bytes),
+            journal_bytes: self.journal_bytes.or(fallback.journal_bytes),
         }
     }
 
@@ -93,6 +103,8 @@ impl Settings {
         config.listen = listen.to_string();
         config.peer_listen = self.peer_listen.as_ref().map(Address::to_string);
         config.advertise_host = self.advertise_host;
+        config.segment_bytes = self.segment_bytes;
+        config.journal_bytes = self.journal_bytes;
         Ok(config)
     }
 }

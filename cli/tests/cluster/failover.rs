@@ -5,8 +5,8 @@ use std::{fs, io::Write, thread};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use crate::{
-    assert_everywhere, numbered,
-    support::{Running, TestCluster},
+    assert_everywhere, cluster_with, numbered,
+    support::{Running, TestCluster, eventually},
 };
 
 const BIG_FILE_BYTES: usize = 105_000_000;
@@ -67,6 +67,23 @@ fn a_big_file_survives_a_killed_leader_and_a_killed_cluster() {
     cluster.kill(&others);
     let own = cluster.asof_via(leader, &format!("consume t --until {lines} --timeout 60s")).ok();
     assert!(own.stdout == file, "the restarted leader's own copy differs");
+}
+
+#[test]
+fn a_stopping_leader_hands_over_before_it_goes() {
+    let mut cluster = cluster_with(&["before"]);
+    let old = cluster.leader("t");
+    cluster.stop(&[old]);
+    let new = cluster.leader_via(cluster.others(old)[0], "t", 0);
+
+    // Had it merely exited, its successor would have seen it go and only then stood for election.
+    let (took_over, saw_it_go) = eventually("the successor has logged both", || {
+        let log = cluster.node(new).log_tail(usize::MAX);
+        let both =
+            log.rfind("leading group=16-0").zip(log.rfind(&format!("peer is down node={old}")));
+        both.ok_or(log)
+    });
+    assert!(took_over < saw_it_go);
 }
 
 #[test]

@@ -127,3 +127,24 @@ fn a_data_path_that_is_a_file_is_refused() {
     refused(spec).says("node-1");
     assert_eq!(fs::read(&spec.data).unwrap(), b"precious");
 }
+
+#[test]
+fn file_sizes_can_be_set_and_changed_between_runs() {
+    let mut cluster = TestCluster::planned(1);
+    let sizes = [("ASOF_JOURNAL_BYTES", "1048576"), ("ASOF_SEGMENT_BYTES", "65536")];
+    cluster.node_mut(1).spec.env.extend(sizes.map(|(name, value)| (name.into(), value.into())));
+    cluster.heal();
+    cluster.asof("topic create t --timeout 30s").ok();
+    let (node, values) = (cluster.grpc(1), vec!["x".repeat(40_000); 40]);
+    values.iter().for_each(|value| _ = node.commit("t", 0, &[value]));
+    cluster.kill(&[1]);
+
+    let data = &cluster.node(1).spec.data;
+    assert_eq!(fs::metadata(data.join("journal")).unwrap().len(), 1 << 20);
+    let report = asof("inspect --json").arg(data).ok().json().remove(0);
+    assert!(report["groups"][1]["segments"].as_u64() >= Some(15), "{report}");
+
+    cluster.node_mut(1).spec.env.clear();
+    cluster.heal();
+    assert!(cluster.grpc(1).history("t", 0) == values);
+}

@@ -71,7 +71,7 @@ impl TestCluster {
                 self.assert_no_crash();
                 match self.grpc(id).status() {
                     Ok(status) if status.healthy => Ok(()),
-                    other => Err(other),
+                    other => Err(Box::new(other)),
                 }
             });
         }

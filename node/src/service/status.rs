@@ -82,6 +82,7 @@ impl Node {
                 leaders: partitions.iter().filter(|p| p.leader == Some(node.id)).count() as u32,
                 syncs: report.map_or(0, |report| report.syncs),
                 repaired: report.map_or(0, |report| report.repaired),
+                journal_bytes: report.map_or(0, |report| report.journal_bytes),
                 node: Some(v1::Node { up: report.is_some(), ..node }),
             }
         };
@@ -121,9 +122,11 @@ impl Node {
         let partitions: Vec<_> = self.partitions.read().values().cloned().collect();
         let data = partitions.iter().map(|held| report_on(&held.replica, held.position().end.0));
         let metadata = self.metadata.get().map(|replica| report_on(replica, 0));
+        let stats = self.host.store().stats();
         wire::Report {
             replicas: data.chain(metadata).collect(),
-            syncs: self.host.store().stats().syncs,
+            syncs: stats.syncs,
+            journal_bytes: stats.journal_bytes,
             repaired: self.host.repaired(),
         }
     }

@@ -1,4 +1,4 @@
-//! The values of `serve`'s settings: ids, hosts, addresses and the list of peers.
+//! The values of `serve`'s settings: ids, sizes, hosts, addresses and the list of peers.
 //!
 //! Invariant: a value that parses is well formed, whether it came from a flag,
 //! a variable or the file. Nothing here resolves a name.
@@ -23,6 +23,16 @@ pub fn parse_id(text: &str) -> Result<NodeId, String> {
     match text.parse() {
         Ok(id @ 1..=MAX_ID) => Ok(NodeId(id)),
         _ => Err(format!("{text:?} is not a node id, which is a number from 1 to {MAX_ID}")),
+    }
+}
+
+/// Parses the size of a journal or segment.
+pub fn parse_file_bytes(text: &str) -> Result<u64, String> {
+    const LEAST: u64 = 64 << 10;
+    const MOST: u64 = 1 << 30;
+    match text.parse() {
+        Ok(bytes @ LEAST..=MOST) => Ok(bytes),
+        _ => Err(format!("{text:?} is not a number of bytes from {LEAST} to {MOST}")),
     }
 }
 
