@@ -205,6 +205,17 @@ fn slow_input_reaches_a_follower_line_by_line_and_an_interrupt_is_accounted_for(
 }
 
 #[test]
+fn a_follower_of_many_partitions_goes_from_a_backlog_to_live_records() {
+    let cluster = cluster_with(1, "--partitions 40");
+    let large = "x".repeat(1_500_000);
+    run(&cluster, "produce t --partition 7").input(large.clone()).ok();
+    let mut consumer = run(&cluster, "consume t --count 2").spawn();
+    assert!(consumer.line() == large);
+    run(&cluster, "produce t --partition 7").input("live").ok();
+    assert_eq!(consumer.finish().exits(0).lines(), ["live"]);
+}
+
+#[test]
 fn a_follower_ends_quietly_when_its_pipe_closes() {
     let cluster = cluster_with(1, "");
     run(&cluster, "produce t").input("only\n").ok();

@@ -10,28 +10,43 @@ use crate::{
     Client, ClusterStatus, Error, NewTopic, NodeVerification, PartitionOffsets, Reason, Topic,
     TopicDescription,
     call::{Plan, SILENCE, refusal_in},
-    client::Server,
+    client::{Connection, Server},
     error::root_cause,
 };
 
 impl Client {
-    /// Creates a topic, and returns once every partition takes writes.
+    /// Creates a topic, and returns once every partition takes writes. That may
+    /// outlast the timeout, for as long as more partitions keep getting leaders.
     pub async fn create_topic(&self, topic: NewTopic) -> Result<Topic, Error> {
         let NewTopic { name, partitions, replicas, settings } = topic;
         let request_id = rand::random_range(1..=u64::MAX);
-        let created = self.change(|connection, timeout_ms| {
-            let (name, settings) = (name.clone(), settings.clone());
-            let request = v1::CreateTopicRequest {
-                name,
-                partitions,
-                replicas,
-                settings,
-                timeout_ms,
-                request_id,
-            };
+        let request = v1::CreateTopicRequest {
+            name,
+            partitions,
+            replicas,
+            settings,
+            timeout_ms: 0,
+            request_id,
+        };
+        let create = |connection: Connection, timeout_ms| {
+            let request = v1::CreateTopicRequest { timeout_ms, ..request.clone() };
             async move { connection.admin().create_topic(request).await }
-        });
-        Ok(Topic::from_wire(created.await?.into_inner()))
+        };
+        let mut doubt = None;
+        let mut most_led = 0;
+        loop {
+            let unknown = match self.change(create).await {
+                Ok(topic) => return Ok(Topic::from_wire(topic.into_inner())),
+                Err(unknown @ Error::Unknown(_)) => unknown,
+                Err(error) => return Err(doubt.unwrap_or(error)),
+            };
+            let routes = self.describe_topic(&request.name).await.map_or(vec![], |it| it.routes);
+            let led = routes.iter().filter(|route| route.leader.is_some()).count();
+            if led <= most_led {
+                return Err(unknown);
+            }
+            (most_led, doubt) = (led, Some(unknown));
+        }
     }
 
     /// Changes the given settings, and leaves the others.

@@ -7,6 +7,9 @@ use asof_client::Error;
 
 use super::output::say;
 
+/// Notes longer than this may scroll their message off the screen.
+const SCREEN_BYTES: usize = 1500;
+
 /// A message, and the exit status that goes with it.
 #[derive(Debug)]
 pub struct Failure {
@@ -56,6 +59,9 @@ impl Failure {
         if self.status != 0 {
             say(format_args!("error: {}", self.message));
             self.notes.iter().for_each(say);
+            if self.notes.iter().map(String::len).sum::<usize>() > SCREEN_BYTES {
+                say(format_args!("error (as above): {}", self.message));
+            }
         }
         ExitCode::from(self.status)
     }

@@ -24,10 +24,12 @@ use crate::{
 pub struct Fetcher {
     client: Client,
     request: v1::ReadRequest,
-    traffic: Traffic,
+    window_bytes: u32,
     cursor: Cursor,
     server: Server,
     stream: Streaming<v1::ReadResponse>,
+    /// The stream has carried a response larger than its window.
+    is_swollen: bool,
 }
 
 /// What has gone wrong since the last progress.
@@ -61,7 +63,7 @@ impl Fetcher {
         let until = first.until.map(Offset);
         request.until = first.until.map(Until::UntilOffset);
         let cursor = Cursor { next: Offset(first.next_offset), until, as_of: Offset(first.as_of) };
-        Ok(Self { client, request, traffic, cursor, server, stream })
+        Ok(Self { client, request, window_bytes, cursor, server, stream, is_swollen: false })
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -79,11 +81,19 @@ impl Fetcher {
     }
 
     async fn fetch(&mut self) -> Result<Chunk, Error> {
+        if self.is_swollen && self.cursor.next >= self.cursor.as_of {
+            // A stream's buffer never shrinks, which adds up over hundreds of idle
+            // followers. If a fresh stream cannot be had, the old one still serves.
+            self.reconnect(vec![self.server.clone()], SILENCE).await.ok();
+            self.is_swollen = false;
+        }
         let mut stall = Stall::new();
         loop {
             let trouble = match timeout(stall.silence, self.stream.message()).await {
                 Ok(Ok(Some(response))) => {
                     let frozen = response.frozen;
+                    let size_bytes: usize = response.batches.iter().map(|batch| batch.len()).sum();
+                    self.is_swollen |= size_bytes > self.window_bytes as usize;
                     match self.cursor.advance(response) {
                         Ok(Some(chunk)) => return Ok(chunk),
                         Ok(None) if frozen => self.frozen().into(),
@@ -102,7 +112,7 @@ impl Fetcher {
                     .map_or_else(|| self.unreachable(&root_cause(&status)), Error::from),
                 Err(_) => {
                     stall.silence = (stall.silence * 2).min(self.client.timeout().max(SILENCE));
-                    self.client.distrust(&self.server, self.traffic);
+                    self.client.distrust(&self.server, self.traffic());
                     self.unreachable("it fell silent")
                 }
             };
@@ -112,7 +122,6 @@ impl Fetcher {
 
     /// Carries on from the next node that answers, unless the read must end.
     async fn move_on(&mut self, stall: &mut Stall, mut trouble: Error) -> Result<(), Error> {
-        self.request.from = Some(From::FromOffset(self.cursor.next.0));
         loop {
             tracing::debug!(server = %self.server, %trouble, "the reader moves on");
             match &trouble {
@@ -140,17 +149,23 @@ impl Fetcher {
                 sleep(backoff(stall.failures)).await;
             }
             stall.failures = stall.failures.saturating_add(1);
-            let plan = self.client.plan().within(left.max(SILENCE));
-            let plan = Plan { servers, traffic: self.traffic, ..plan };
-            match connect(&self.client, &self.request, plan).await {
-                Ok(((_, stream), server)) => {
-                    (self.stream, self.server) = (stream, server);
-                    return Ok(());
-                }
+            match self.reconnect(servers, left.max(SILENCE)).await {
+                Ok(()) => return Ok(()),
                 Err(error) if error.reason() == Some(Reason::Damaged) => return Err(error),
                 Err(error) => trouble = error,
             }
         }
+    }
+
+    async fn reconnect(&mut self, servers: Vec<Server>, timeout: Duration) -> Result<(), Error> {
+        self.request.from = Some(From::FromOffset(self.cursor.next.0));
+        let plan = Plan { servers, traffic: self.traffic(), ..self.client.plan().within(timeout) };
+        ((_, self.stream), self.server) = connect(&self.client, &self.request, plan).await?;
+        Ok(())
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic::Reads { window_bytes: self.window_bytes }
     }
 
     fn frozen(&self) -> Refusal {
