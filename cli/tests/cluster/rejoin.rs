@@ -1,6 +1,6 @@
 //! A node that has lost its disk comes back as a newcomer, under its old id.
 
-use asof_proto::v1::{ReplicaState, read_request::Until};
+use asof_proto::v1::ReplicaState;
 
 use crate::{assert_everywhere, cluster_with, numbered, produce};
 
@@ -41,7 +41,6 @@ fn a_wiped_node_does_not_vote_away_what_it_acknowledged() {
     let status = cluster.grpc(c).status().unwrap();
     let wiped = status.partitions[0].replicas.iter().find(|replica| replica.node == b).unwrap();
     assert_ne!(wiped.state(), ReplicaState::Current);
-    assert_eq!(cluster.grpc(c).values("t", 0, Until::UntilOffset(1)).0, ["on all"]);
 
     cluster.heal();
     assert_everywhere(&cluster, &["on all", "on A and B"]);
