@@ -25,7 +25,7 @@ pub enum Anomaly {
     AbortedRead,
     /// A write sent and given up while its partition had no quorum is in the log.
     Ghost,
-    /// A partition without a quorum reported an exact end.
+    /// A partition without a quorum reported an exact end, or one with full disks took writes.
     NotFrozen,
     /// A record was read that nobody sent to that partition in those bytes.
     AlteredRecord,

@@ -194,9 +194,7 @@ pub fn run(
 /// Waits until the clients have written enough for the first fault to have something to harm.
 fn warm_up(recorder: &Recorder, options: &Options) -> Result<()> {
     let deadline = Instant::now() + options.patience;
-    // A batch has at most four records.
-    while (0..options.partitions).any(|p| recorder.acknowledged_end(p) < 4 * STANDARD.least_batches)
-    {
+    while recorder.fewest_acknowledged(options.partitions) < STANDARD.least_batches {
         let message = "the clients committed too little before the first fault";
         ensure!(Instant::now() < deadline, Violation(Anomaly::NoProgress, message.into()));
         std::thread::sleep(Duration::from_millis(20));

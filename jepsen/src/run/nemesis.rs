@@ -81,15 +81,26 @@ impl<'a, 'b> Nemesis<'a, 'b> {
             self.outages.drain(..).for_each(|outage| _ = outage.complete(Step::Ok(Reply::Over)));
             self.workload.catch_up(&self.world.running());
         }
+        if let Action::Resume(nodes) = action {
+            nodes.iter().for_each(|&node| self.workload.question(node, self.load.partitions));
+        }
         let details = self.testbed.perform(action)?;
         self.recorder()
             .note(Note::Action { what: details.unwrap_or_else(|| format!("{action:?}")) });
+        match action {
+            Action::Start(nodes) => self.watch.started(self.testbed, nodes)?,
+            Action::FillDisks(nodes) if nodes.len() == self.load.addresses.len() => {
+                self.watch.refusal_when_full(self.testbed)?;
+            }
+            _ => {}
+        }
         self.world.apply(action);
         for partition in (0..self.load.partitions).filter(|&p| self.world.surely_frozen(p)) {
             let actor = Actor { partition: Some(partition), ..Actor::HARNESS };
             let outage =
                 self.recorder().invoke(actor, Call::Outage { reachable: self.world.running() });
             self.outages.push(outage);
+            self.workload.tempt(&self.world.running(), partition);
         }
         Ok(())
     }

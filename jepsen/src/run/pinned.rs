@@ -51,14 +51,14 @@ impl Pinned {
         Ok(Self { node, channel, recorder: recorder.clone() })
     }
 
-    /// Appends a new batch, and says whether it was acknowledged.
+    /// Appends a new batch.
     pub async fn append(
         &self,
         partition: u32,
         count: usize,
         large: bool,
         patience: Patience,
-    ) -> bool {
+    ) -> Step {
         let values = self.recorder.values(count, large);
         let records = values.iter().copied().map(payload::record).collect();
         let (told, wait) = match patience {
@@ -85,7 +85,7 @@ impl Pinned {
         .await
     }
 
-    pub async fn end(&self, partition: u32, wait: Duration) -> bool {
+    pub async fn end(&self, partition: u32, wait: Duration) -> Step {
         let timeout_ms = wait.as_millis() as u32;
         let request =
             v1::OffsetsRequest { topic: TOPIC.into(), partitions: vec![partition], timeout_ms };
@@ -108,12 +108,12 @@ impl Pinned {
         from: u64,
         until: Option<u64>,
         wait: Duration,
-    ) -> bool {
+    ) -> Step {
         let reading = self.records(partition, from, until, wait);
         self.operation(partition, Call::Read { from, until }, wait + SLACK, reading).await
     }
 
-    pub async fn final_read(&self, partition: u32, wait: Duration) -> bool {
+    pub async fn final_read(&self, partition: u32, wait: Duration) -> Step {
         self.operation(
             partition,
             Call::FinalRead,
@@ -186,9 +186,9 @@ impl Pinned {
         call: Call,
         wait: Duration,
         request: impl Future<Output = Result<Step, Status>>,
-    ) -> bool {
+    ) -> Step {
         let pending = self.recorder.invoke(self.recorder.actor(Some(self.node), partition), call);
-        pending.complete(match timeout(wait, request).await {
+        let outcome = match timeout(wait, request).await {
             Ok(Ok(step)) => step,
             Ok(Err(status)) => match Refusal::from_status(&status) {
                 Some(refusal) => refused(refusal),
@@ -196,7 +196,9 @@ impl Pinned {
                 None => Step::info(status.message()),
             },
             Err(_) => Step::info("timed out"),
-        })
+        };
+        pending.complete(outcome.clone());
+        outcome
     }
 
     fn log(&self) -> LogClient<Channel> {

@@ -23,6 +23,7 @@ struct State {
     history: History,
     values: Values,
     processes: u32,
+    acknowledged: BTreeMap<u32, u64>,
     acknowledged_ends: BTreeMap<u32, u64>,
     polled_ends: BTreeMap<u32, u64>,
 }
@@ -48,6 +49,13 @@ impl Recorder {
     /// Where the last acknowledged batch ends.
     pub fn acknowledged_end(&self, partition: u32) -> u64 {
         self.state.lock().acknowledged_ends.get(&partition).copied().unwrap_or(0)
+    }
+
+    /// The fewest batches that any of these partitions has acknowledged.
+    pub fn fewest_acknowledged(&self, partitions: u32) -> u64 {
+        let state = self.state.lock();
+        let count = |partition| state.acknowledged.get(&partition).copied().unwrap_or(0);
+        (0..partitions).map(count).min().unwrap_or(0)
     }
 
     /// How far the tailing consumers have come.
@@ -94,6 +102,9 @@ impl Drop for Pending {
     fn drop(&mut self) {
         let outcome = self.outcome.take().unwrap_or_else(|| Step::info("the client left"));
         let mut state = self.recorder.state.lock();
+        if let (Step::Ok(Reply::Appended { .. }), Some(partition)) = (&outcome, self.partition) {
+            *state.acknowledged.entry(partition).or_default() += 1;
+        }
         let reached = match &outcome {
             Step::Ok(Reply::Appended { offset, count }) => {
                 Some((&mut state.acknowledged_ends, offset.saturating_add(*count)))

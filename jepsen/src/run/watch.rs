@@ -20,10 +20,11 @@ use super::{
     testbed::Testbed,
     workload::Load,
 };
-use crate::{check::Anomaly, schedule::World};
+use crate::{check::Anomaly, history::Step, schedule::World};
 
 const POLL: Duration = Duration::from_millis(40);
 const ANSWER: Duration = Duration::from_secs(3);
+/// The first wait for a probing write. It grows, for the sake of slow machines.
 const PROBE: Duration = Duration::from_millis(500);
 /// A cut may unseat a group's leader once, and balancing may move it once more.
 const CALM_ELECTIONS: u32 = 2;
@@ -74,6 +75,26 @@ impl<'a> Watch<'a> {
         })
     }
 
+    /// These nodes have finished starting.
+    pub fn started(&self, testbed: &mut Testbed<'_>, ids: &[u32]) -> Result<()> {
+        self.until(testbed, Anomaly::NoProgress, "a node did not start", async || {
+            let nodes = self.nodes.iter().filter(|node| ids.contains(&node.node));
+            try_join_all(nodes.map(|node| node.status(false, ANSWER))).await.map(drop)
+        })
+    }
+
+    /// With every disk full, a write is refused for that reason.
+    pub fn refusal_when_full(&self, testbed: &mut Testbed<'_>) -> Result<()> {
+        self.until(testbed, Anomaly::NotFrozen, "full disks refused no write", async || match self
+            .nodes[0]
+            .append(0, 1, false, Patience::Stated(PROBE))
+            .await
+        {
+            Step::Fail { error, .. } if error.starts_with("DiskFull") => Ok(()),
+            other => bail!("{other:?}"),
+        })
+    }
+
     /// Every node finds every replica current.
     pub fn health(&self, testbed: &mut Testbed<'_>) -> Result<()> {
         self.until(testbed, Anomaly::NoProgress, "the cluster did not become healthy", async || {
@@ -103,19 +124,18 @@ impl<'a> Watch<'a> {
     /// Every partition that surely has a quorum commits a new batch, through any running node.
     pub fn commits(&self, testbed: &mut Testbed<'_>, world: &World) -> Result<()> {
         let running = world.running();
-        let commit = async |partition: u32| {
+        let commit = async |partition: u32, wait: Duration| {
             let nodes = self.nodes.iter().filter(|node| running.contains(&node.node));
             let attempts = (0..).zip(nodes).map(|(nth, node)| {
                 Box::pin(async move {
                     sleep(POLL * nth).await;
-                    node.append(partition, 1, false, Patience::Stated(PROBE))
-                        .await
-                        .then_some(())
-                        .ok_or(())
+                    let outcome = node.append(partition, 1, false, Patience::Stated(wait)).await;
+                    if matches!(outcome, Step::Ok(_)) { Ok(()) } else { Err(()) }
                 })
             });
             select_ok(attempts).await.is_ok()
         };
+        let mut wait = PROBE;
         let mut waiting: Vec<u32> =
             (0..self.partitions).filter(|&p| world.surely_live(p)).collect();
         self.until(
@@ -123,7 +143,9 @@ impl<'a> Watch<'a> {
             Anomaly::NoProgress,
             "no write committed despite a quorum",
             async || {
-                let mut committed = join_all(waiting.iter().map(|&p| commit(p))).await.into_iter();
+                let mut committed =
+                    join_all(waiting.iter().map(|&p| commit(p, wait))).await.into_iter();
+                wait = ANSWER.min(wait + PROBE);
                 waiting.retain(|_| committed.next() == Some(false));
                 ensure!(waiting.is_empty(), "partitions {waiting:?}");
                 Ok(())
@@ -181,7 +203,11 @@ impl<'a> Watch<'a> {
             self.until(testbed, Anomaly::NoProgress, "a final read failed", async || {
                 try_join_all(held().map(async |(partition, _)| {
                     let read = node.final_read(partition, self.patience).await;
-                    ensure!(read, "partition {partition} on node {}", node.node);
+                    ensure!(
+                        matches!(read, Step::Ok(_)),
+                        "partition {partition} on node {}",
+                        node.node
+                    );
                     Ok(())
                 }))
                 .await

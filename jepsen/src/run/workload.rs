@@ -3,9 +3,10 @@
 //!
 //! Invariant: they live on a runtime of their own, so dropping a [`Workload`]
 //! ends them as a kill would: at once, with every connection closed and
-//! nothing flushed.
+//! nothing flushed. Each waits for its outcome before it goes on, so a slow
+//! machine gets less load, not a backlog.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -20,6 +21,7 @@ use super::{
 
 /// Short enough that requests begin and are given up within one outage.
 const PINNED_WAIT_MS: std::ops::Range<u64> = 80..350;
+const MOST_SETBACKS: u32 = 7;
 
 /// What every client is given.
 #[derive(Clone)]
@@ -36,21 +38,41 @@ pub struct Load {
 pub struct Habits {
     pub dice: Xoshiro256PlusPlus,
     pace: Duration,
+    setbacks: u32,
 }
 
 impl Habits {
     pub async fn rest(&mut self) {
-        sleep(self.pace.mul_f64(self.dice.random_range(0.0..2.0))).await;
+        let most = 2.0 * f64::from(1 + self.setbacks);
+        sleep(self.pace.mul_f64(self.dice.random_range(0.0..most))).await;
+    }
+
+    /// Rests longer after each slow request, and as usual after any other.
+    async fn attempt(&mut self, wait: Duration, request: impl Future) {
+        let began = Instant::now();
+        request.await;
+        let was_slow = began.elapsed() > wait / 2;
+        self.setbacks = if was_slow { MOST_SETBACKS.min(self.setbacks + 1) } else { 0 };
     }
 
     /// How many records the next batch has, and whether one is large.
     pub fn batch(&mut self) -> (usize, bool) {
         (self.dice.random_range(1..=4), self.dice.random_ratio(1, 50))
     }
+
+    fn wait(&mut self) -> Duration {
+        Duration::from_millis(self.dice.random_range(PINNED_WAIT_MS))
+    }
+
+    fn patience(&mut self) -> Patience {
+        let kind = if self.dice.random_bool(0.5) { Patience::Stated } else { Patience::Unstated };
+        kind(self.wait())
+    }
 }
 
 pub struct Workload {
     pinned: Vec<Pinned>,
+    habits: Habits,
     runtime: Runtime,
 }
 
@@ -62,12 +84,14 @@ impl Workload {
         let mut habits = || Habits {
             dice: Xoshiro256PlusPlus::seed_from_u64(seeds.next_u64()),
             pace: load.pace,
+            setbacks: 0,
         };
         let entered = runtime.enter();
         let mut pinned = Vec::new();
         for (node, address) in (1..).zip(&load.addresses) {
             let client = Pinned::new(node, address, &load.recorder)?;
-            tokio::spawn(ask_one_node(client.clone(), load.clone(), habits()));
+            tokio::spawn(write_to(client.clone(), load.clone(), habits()));
+            tokio::spawn(read_from(client.clone(), load.clone(), habits()));
             pinned.push(client);
         }
         for partition in 0..load.partitions {
@@ -75,7 +99,34 @@ impl Workload {
             tokio::spawn(following::consume(load.clone(), partition, habits()));
         }
         drop(entered);
-        Ok(Self { pinned, runtime })
+        Ok(Self { pinned, habits: habits(), runtime })
+    }
+
+    /// Sends a write and a question about the end to each of these nodes, now.
+    /// A leader is likeliest to err just after it has lost its quorum.
+    pub fn tempt(&mut self, nodes: &[u32], partition: u32) {
+        for client in self.pinned.iter().filter(|client| nodes.contains(&client.node)) {
+            let (client, patience, wait) =
+                (client.clone(), self.habits.patience(), self.habits.wait());
+            self.runtime.spawn(async move {
+                tokio::join!(
+                    client.append(partition, 1, false, patience),
+                    client.end(partition, wait)
+                )
+            });
+        }
+    }
+
+    /// Asks this node for the end of every partition, and waits long for the answers.
+    /// Asked of a paused node, they are the first thing that it hears on waking.
+    pub fn question(&self, node: u32, partitions: u32) {
+        for client in self.pinned.iter().filter(|client| client.node == node) {
+            for partition in 0..partitions {
+                let client = client.clone();
+                self.runtime
+                    .spawn(async move { client.end(partition, Duration::from_secs(2)).await });
+            }
+        }
     }
 
     /// Makes a round trip on the pinned clients' connection to each of these
@@ -87,31 +138,33 @@ impl Workload {
     }
 }
 
-/// Sends requests without waiting for earlier ones, so that a stuck node is
-/// still asked. Their short waits bound how many are open.
-async fn ask_one_node(client: Pinned, load: Load, mut habits: Habits) {
+async fn write_to(client: Pinned, load: Load, mut habits: Habits) {
     loop {
         habits.rest().await;
         let (count, large) = habits.batch();
-        let dice = &mut habits.dice;
-        let wait = Duration::from_millis(dice.random_range(PINNED_WAIT_MS));
-        let patience =
-            if dice.random_bool(0.5) { Patience::Stated(wait) } else { Patience::Unstated(wait) };
-        let (writer, partition) = (client.clone(), dice.random_range(0..load.partitions));
-        tokio::spawn(async move { writer.append(partition, count, large, patience).await });
+        let partition = habits.dice.random_range(0..load.partitions);
+        let patience @ (Patience::Stated(wait) | Patience::Unstated(wait)) = habits.patience();
+        habits.attempt(wait, client.append(partition, count, large, patience)).await;
+    }
+}
 
-        let (reader, partition) = (client.clone(), dice.random_range(0..load.partitions));
+async fn read_from(client: Pinned, load: Load, mut habits: Habits) {
+    loop {
+        habits.rest().await;
+        let (wait, dice) = (habits.wait(), &mut habits.dice);
+        let partition = dice.random_range(0..load.partitions);
         let end = load.recorder.acknowledged_end(partition);
-        let (recent, any) =
-            (end.saturating_sub(dice.random_range(0..12)), dice.random_range(0..=end));
+        let recent = end.saturating_sub(dice.random_range(0..12));
+        let any = dice.random_range(0..=end);
         let question = dice.random_range(0..5);
-        tokio::spawn(async move {
+        let asking = async {
             match question {
-                0 => reader.read(partition, recent, None, wait).await,
-                1 => reader.read(partition, recent, Some(end), wait).await,
-                2 => reader.read(partition, any, Some(end.min(any + 8)), wait).await,
-                _ => reader.end(partition, wait).await,
+                0 => client.read(partition, recent, None, wait).await,
+                1 => client.read(partition, recent, Some(end), wait).await,
+                2 => client.read(partition, any, Some(end.min(any + 8)), wait).await,
+                _ => client.end(partition, wait).await,
             }
-        });
+        };
+        habits.attempt(wait, asking).await;
     }
 }
