@@ -46,7 +46,7 @@ const TOPIC: &str = "sim";
 const STANDARD: Standard = Standard {
     least_batches: 10,
     ghost_grace_ns: (net::CLIENT_HOP_MS + 1) * 1_000_000,
-    search_steps: 20_000_000,
+    search_steps: 1_000_000,
 };
 
 /// The cluster to simulate, and its conditions.

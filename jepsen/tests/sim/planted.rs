@@ -55,7 +55,7 @@ fn an_end_without_a_quorum_check_is_stale() {
 
 #[test]
 fn without_deduplication_a_retry_is_a_duplicate() {
-    exposes(Bug::NoDeduplication, Anomaly::Duplicate, |sim| sim.act([Hold(4000)]));
+    exposes(Bug::NoDeduplication, Anomaly::Duplicate, |sim| sim.act([Hold(3000)]));
 }
 
 #[test]

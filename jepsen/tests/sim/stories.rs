@@ -67,10 +67,14 @@ fn a_cluster_whose_last_write_is_torn_on_every_node_restarts_unaided() {
 #[test]
 fn power_cuts_in_the_middle_of_writing_lose_nothing() {
     let mut setup = three_nodes(4);
-    setup.pace_ms = 10;
+    (setup.pace_ms, setup.store.direct_threshold_bytes) = (15, 8 << 10);
     let outcome = passes(setup, |sim| {
-        (0..25).try_for_each(|_| {
-            sim.act([CutPower(sim.nodes()), Start(sim.nodes()), ExpectCommits, Hold(100)])
+        (0..20).try_for_each(|_| {
+            let nodes = sim.nodes();
+            nodes.iter().for_each(|&node| sim.set_trap(node, Some(Trap::Kill(1))));
+            sim.act([Hold(40)])?;
+            sim.cut_power_now(&nodes, 0.6)?;
+            sim.act([Start(nodes), ExpectCommits])
         })
     });
     assert!(times(&outcome, DOUBTS) > 0);
