@@ -1,7 +1,7 @@
 //! The seam between the store and a file system.
 //!
-//! Invariant: the store assumes nothing durable but what [`DiskFile::sync`] and
-//! [`Disk::sync_dir`] have covered, and that a rename is atomic.
+//! Invariant: the store assumes nothing durable but what a sync has covered, and that a rename is
+//! atomic.
 
 use std::io;
 use std::sync::Arc;
@@ -48,6 +48,11 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Makes a directory's entries durable.
     fn sync_dir(&self, path: &str) -> io::Result<()>;
+    /// Makes every file and name durable at once. Returns false, having done nothing, if the file
+    /// system cannot do that and report a failure.
+    fn sync_all(&self) -> io::Result<bool> {
+        Ok(false)
+    }
     /// The space left for this process.
     fn free_bytes(&self) -> io::Result<u64>;
 }
@@ -110,4 +115,25 @@ pub(crate) fn read_around_damage(
         Err(error) => return Err(error),
     }
     Ok(buffer)
+}
+
+/// Writes `bytes`, with zeros to the edge of a block that cannot be read. The kernel fails a write
+/// to part of such a block, and a write to all of it lets the device replace it.
+pub(crate) fn write_over_damage(
+    file: &dyn DiskFile,
+    bytes: &[u8],
+    position: u64,
+) -> io::Result<()> {
+    let unreadable = |at: u64| {
+        let probe = || file.read_at(&mut [0], at - at % BLOCK_BYTES);
+        !at.is_multiple_of(BLOCK_BYTES) && probe().is_err_and(|error| is_media_error(&error))
+    };
+    let end = position + bytes.len() as u64;
+    let before = if unreadable(position) { position % BLOCK_BYTES } else { 0 };
+    let after = if unreadable(end) { BLOCK_BYTES - end % BLOCK_BYTES } else { 0 };
+    if before + after == 0 {
+        return file.write_at(bytes, position);
+    }
+    let zeros = |count: u64| vec![0; count as usize];
+    file.write_at(&[&zeros(before), bytes, &zeros(after)].concat(), position - before)
 }

@@ -50,6 +50,10 @@ pub struct Config {
     pub auto_create_topics: bool,
     /// The partitions of a topic that a Kafka client creates without saying how many.
     pub default_partitions: u32,
+    /// The size at which a segment takes no more entries, if not the default.
+    pub segment_bytes: Option<u64>,
+    /// The journal's size, if not the default.
+    pub journal_bytes: Option<u64>,
 }
 
 impl Config {
@@ -67,7 +71,16 @@ impl Config {
             kafka_single_address: false,
             auto_create_topics: false,
             default_partitions: 1,
+            segment_bytes: None,
+            journal_bytes: None,
         }
+    }
+
+    fn store_options(&self) -> Options {
+        let mut options = Options::default();
+        options.segment_bytes = self.segment_bytes.unwrap_or(options.segment_bytes);
+        options.journal_file_bytes = self.journal_bytes.unwrap_or(options.journal_file_bytes);
+        options
     }
 
     /// What clients are told of a listener that was asked for `listen` and got `bound`.
@@ -164,7 +177,7 @@ impl Server {
 
         let has_peers = config.peers.len() > 1;
         let (store, worker, lost_its_files) =
-            open_store(disk, has_peers).map_err(|e| bad_data(e.into()))?;
+            open_store(disk, config.store_options(), has_peers).map_err(|e| bad_data(e.into()))?;
         let threads = worker.spawn().map_err(|e| bad_data(e.into()))?;
         let view = View::on_disk(&config.data.join("view")).unwrap_or_else(|error| {
             tracing::warn!(
@@ -243,8 +256,12 @@ async fn listen(
 
 /// Also says whether the node's files had to be set aside, which is worth doing only if
 /// there are peers to learn everything from again.
-fn open_store(disk: Arc<RealDisk>, has_peers: bool) -> Result<(Store, Worker, bool), OpenError> {
-    let open = || Store::open(disk.clone(), Options::default());
+fn open_store(
+    disk: Arc<RealDisk>,
+    options: Options,
+    has_peers: bool,
+) -> Result<(Store, Worker, bool), OpenError> {
+    let open = || Store::open(disk.clone(), options.clone());
     match open() {
         Err(OpenError::ManifestLost) if has_peers => {
             let aside = Store::set_aside(&*disk)?;

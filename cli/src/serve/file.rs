@@ -13,15 +13,15 @@ use std::{
 use toml::{Table, Value};
 
 use super::{
-    address::{parse_host, parse_id, parse_partitions, parse_reachable},
     settings::Settings,
+    values::{parse_file_bytes, parse_host, parse_id, parse_partitions, parse_reachable},
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 12] = [
+const KEYS: [(&str, Setter); 14] = [
     ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
     ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
     ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
@@ -36,6 +36,8 @@ const KEYS: [(&str, Setter); 12] = [
         set(&mut to.default_partitions, parse_partitions(&number(value)?))
     }),
     ("http-listen", |to, value| set(&mut to.http_listen, text(value)?.parse())),
+    ("segment-bytes", |to, value| set(&mut to.segment_bytes, parse_file_bytes(&number(value)?))),
+    ("journal-bytes", |to, value| set(&mut to.journal_bytes, parse_file_bytes(&number(value)?))),
 ];
 
 /// The settings in the file at `path`, or what is wrong with it.
@@ -165,6 +167,7 @@ mod tests {
             ("default-partitions = 0", "is not a number of partitions"),
             ("kafka-advertise = '0.0.0.0:9092'", "clients cannot connect"),
             ("data = ''", "data: is empty"),
+            ("journal_bytes = 48", "journal_bytes: \"48\" is not a number of bytes"),
             ("peers = []", "is not ID=HOST:PORT"),
             ("peer-listen = 'a:1'\npeer_listen = 'a:2'", "set twice"),
             ("id = 1\ndata = /srv", "line 2: "),

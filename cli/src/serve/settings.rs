@@ -8,8 +8,8 @@ use asof_node::Config;
 use asof_proto::NodeId;
 use clap::{Args, builder::BoolishValueParser};
 
-use super::address::{
-    Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_host, parse_id, parse_partitions,
+use super::values::{
+    Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_file_bytes, parse_host, parse_id, parse_partitions,
     parse_reachable,
 };
 
@@ -64,6 +64,14 @@ pub struct Settings {
     /// Accepted and ignored: this release does not serve HTTP
     #[arg(long, env = "ASOF_HTTP_LISTEN", value_name = "HOST:PORT")]
     pub http_listen: Option<Address>,
+
+    /// A segment file takes no more entries once it is this long [default: 128 MiB]
+    #[arg(long, env = "ASOF_SEGMENT_BYTES", value_name = "N", value_parser = parse_file_bytes)]
+    pub segment_bytes: Option<u64>,
+
+    /// The size of the journal that all partitions share [default: 48 MiB]
+    #[arg(long, env = "ASOF_JOURNAL_BYTES", value_name = "N", value_parser = parse_file_bytes)]
+    pub journal_bytes: Option<u64>,
 }
 
 impl Settings {
@@ -82,6 +90,8 @@ impl Settings {
             auto_create_topics: self.auto_create_topics.or(fallback.auto_create_topics),
             default_partitions: self.default_partitions.or(fallback.default_partitions),
             http_listen: self.http_listen.or(fallback.http_listen),
+            segment_bytes: self.segment_bytes.or(fallback.segment_bytes),
+            journal_bytes: self.journal_bytes.or(fallback.journal_bytes),
         }
     }
 
@@ -122,6 +132,8 @@ impl Settings {
         config.kafka_single_address = self.kafka_single_address.unwrap_or(false);
         config.auto_create_topics = self.auto_create_topics.unwrap_or(false);
         config.default_partitions = self.default_partitions.unwrap_or(config.default_partitions);
+        config.segment_bytes = self.segment_bytes;
+        config.journal_bytes = self.journal_bytes;
         Ok(config)
     }
 }
