@@ -65,7 +65,13 @@ async function produce(topic) {
  * @param {string} name
  */
 async function consume(topic, groupId, name) {
-  const consumer = connect(name).consumer({ groupId, maxWaitTimeInMs: 500 })
+  // When its coordinator dies, KafkaJS restarts as a new member and waits out its old session.
+  const consumer = connect(name).consumer({
+    groupId,
+    sessionTimeout: 10_000,
+    heartbeatInterval: 1_000,
+    maxWaitTimeInMs: 500,
+  })
   await consumer.connect()
   await consumer.subscribe({ topics: [topic], fromBeginning: true })
   await consumer.run({

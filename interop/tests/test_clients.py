@@ -168,6 +168,8 @@ class Story:
         return int(*self.admin("offset", TOPIC, time_ms))
 
     def look_up_and_trim(self):
+        # This also renews the leaders that librdkafka's admin client would go on assuming.
+        assert self.admin("partitions", TOPIC) == [str(PARTITIONS)]
         times = [row["timestamp"] for row in self.rows if row["partition"] == 0]
         middle = len(times) // 2
         expected = next(offset for offset, time in enumerate(times) if time >= times[middle])

@@ -17,7 +17,12 @@ import (
 func administer() {
 	for words := range input() {
 		// A client for each command, so that no answer comes from franz-go's metadata cache.
-		admin := kadm.NewClient(connect())
+		// Ping finds a live seed; other requests can give up at a dead one.
+		client := connect()
+		if err := client.Ping(context.Background()); err != nil {
+			log.Fatal(err)
+		}
+		admin := kadm.NewClient(client)
 		answer, err := run(context.Background(), admin, words[0], words[1:])
 		admin.Close()
 		if err == nil {

@@ -73,7 +73,7 @@ var (
 )
 
 func produceRecords(s *session) {
-	s.topic(s.name, 1, forever)
+	s.topic(s.name, 1, forever, "max.message.bytes=10000")
 	two := func() *kmsg.RecordBatch { return batch(entries(1, 2)) }
 	acks := func(acks int16) *kmsg.ProduceRequest {
 		return with(produce(s.name, two()), func(r *kmsg.ProduceRequest) { r.Acks = acks })
@@ -111,7 +111,7 @@ func produceRecords(s *session) {
 	} {
 		s.step("produce "+name, produce(s.name, with(two(), spoil)))
 	}
-	s.step("produce 2 MiB", produce(s.name, batch([]kmsg.Record{{Value: make([]byte, 2<<20)}})))
+	s.step("produce too much", produce(s.name, batch([]kmsg.Record{{Value: make([]byte, 10000)}})))
 	s.step("produce as KafkaJS does", produce(s.name, with(two(), func(b *kmsg.RecordBatch) {
 		b.ProducerEpoch, b.FirstSequence = 0, 0
 	})))
@@ -163,10 +163,10 @@ func produceOnce(s *session) {
 	send("carried into a new epoch", id, 1, 14)
 	send("restarted in a new epoch", id, 1, 0)
 	send("of the old epoch", id, 0, 14)
-	send("7 from a producer not seen before", newID(), 0, 7)
 	s.ask(deleteRecords(s.name, 0, latest))
 	send("repeated after its records are gone", id, 1, 0)
 	send("continued after its records are gone", id, 1, 2)
+	send("7 from a producer not seen before", newID(), 0, 7)
 }
 
 func fetchRecords(s *session) {
