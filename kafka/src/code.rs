@@ -29,7 +29,7 @@ macro_rules! codes {
     };
 }
 
-// KafkaJS treats any code above 88 as fatal. The two here answer only versions it never sends.
+// KafkaJS treats any code above 88 as fatal. Those here answer only versions it never sends.
 codes! {
     UNKNOWN_SERVER_ERROR = -1,
     NONE = 0,
@@ -65,7 +65,6 @@ codes! {
     POLICY_VIOLATION = 44,
     OUT_OF_ORDER_SEQUENCE_NUMBER = 45,
     INVALID_PRODUCER_EPOCH = 47,
-    TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53,
     KAFKA_STORAGE_ERROR = 56,
     UNKNOWN_PRODUCER_ID = 59,
     NON_EMPTY_GROUP = 68,
@@ -78,6 +77,7 @@ codes! {
     GROUP_SUBSCRIBED_TO_TOPIC = 86,
     INVALID_RECORD = 87,
     UNKNOWN_TOPIC_ID = 100,
+    MISMATCHED_ENDPOINT_TYPE = 114,
     UNSUPPORTED_ENDPOINT_TYPE = 115,
 }
 

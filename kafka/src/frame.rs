@@ -41,8 +41,7 @@ pub fn request_bytes(prefix: [u8; 4]) -> Result<usize, DecodeError> {
 ///
 /// Bytes after the last field are ignored, as Kafka ignores them.
 pub fn decode_request(frame: Bytes) -> Result<(Header, AnyRequest), DecodeError> {
-    let elements_left = MAX_REQUEST_ELEMENTS;
-    let reader = &mut Reader { rest: frame, version: 0, is_flexible: false, elements_left };
+    let reader = &mut Reader::new(frame, MAX_REQUEST_ELEMENTS);
     let (code, version) = (i16::decode(reader)?, i16::decode(reader)?);
     let correlation_id = i32::decode(reader)?;
     let key = ApiKey::from_code(code).filter(|key| key.versions().contains(&version));
@@ -93,8 +92,8 @@ pub fn decode_response<R: Request>(
     frame: Bytes,
     version: i16,
 ) -> Result<(i32, R::Response), DecodeError> {
-    let (is_flexible, elements_left) = (R::KEY.is_flexible(version), frame.len());
-    let reader = &mut Reader { rest: frame, version, is_flexible, elements_left };
+    let reader = &mut Reader::new(frame, usize::MAX);
+    (reader.version, reader.is_flexible) = (version, R::KEY.is_flexible(version));
     let correlation_id = i32::decode(reader)?;
     if R::KEY != ApiKey::ApiVersions {
         reader.end_struct()?;

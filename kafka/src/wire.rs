@@ -9,6 +9,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
 /// One byte on the wire can stand for a large element, so an array grows as it is decoded.
 const MAX_RESERVED_ELEMENTS: usize = 64;
+/// After a string this long, which no topic has for a name, elements count more than once.
+const NAME_BYTES: usize = 256;
 /// A byte string of this size joins a frame without being copied.
 const SHARED_BYTES: usize = 16 << 10;
 
@@ -61,10 +63,22 @@ pub struct Reader {
     pub(crate) rest: Bytes,
     pub(crate) version: i16,
     pub(crate) is_flexible: bool,
-    pub(crate) elements_left: usize,
+    elements_left: usize,
+    last_string_bytes: usize,
 }
 
 impl Reader {
+    /// Starts a frame, in the classic encoding.
+    pub(crate) fn new(rest: Bytes, max_elements: usize) -> Self {
+        Self {
+            rest,
+            version: 0,
+            is_flexible: false,
+            elements_left: max_elements,
+            last_string_bytes: 0,
+        }
+    }
+
     fn varint(&mut self) -> Result<usize, DecodeError> {
         let mut value = 0_u64;
         for shift in (0..35).step_by(7) {
@@ -261,6 +275,7 @@ impl Prefixed for String {
         }
         let text = str::from_utf8(&reader.rest[..length]).map(str::to_owned);
         reader.rest.advance(length);
+        reader.last_string_bytes = length;
         text.map_err(|_| DecodeError::Malformed("a string is not UTF-8"))
     }
 
@@ -292,7 +307,8 @@ impl<T: Wire> Prefixed for Vec<T> {
     const WIDTH: Width = Width::Long;
 
     fn decode_body(reader: &mut Reader, count: usize) -> Result<Self, DecodeError> {
-        reader.spend(count)?;
+        // A server repeats a topic's name for each of its partitions.
+        reader.spend(count.saturating_mul(1 + reader.last_string_bytes / NAME_BYTES))?;
         let mut elements = Self::with_capacity(count.min(MAX_RESERVED_ELEMENTS));
         for _ in 0..count {
             elements.push(T::decode(reader)?);

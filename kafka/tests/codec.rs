@@ -169,6 +169,18 @@ fn a_count_is_not_believed() {
 }
 
 #[test]
+fn a_long_name_cannot_be_multiplied_by_its_partitions() {
+    let decode = |name_bytes| {
+        let (name, partition_indexes) = ("x".repeat(name_bytes), vec![0; 90_000]);
+        let topics = Some(vec![offset_fetch::Topic { name, partition_indexes }]);
+        let frame =
+            encode_request(&offset_fetch::Request { topics, ..Default::default() }, 1, 0, "");
+        decode_request(frame.into_bytes().slice(4..)).map(drop)
+    };
+    assert_eq!((decode(249), decode(30_000)), (Ok(()), Err(DecodeError::TooManyElements)));
+}
+
+#[test]
 fn tagged_fields_are_skipped() {
     let tagged = metadata_request(12, b"\x01\x05\x02ab\0\x01\0\x01\x09\x01c");
     assert_eq!(tagged, Ok(metadata::Request::default().into()));

@@ -5,8 +5,14 @@ use asof_kafka::{
     describe_cluster, describe_configs, find_coordinator, incremental_alter_configs,
     init_producer_id, metadata,
 };
+use asof_local::Port;
+use rustix::process::Signal;
 
-use crate::{client::*, cluster_with, connect, stories, support::TestCluster};
+use crate::{
+    client::*,
+    cluster_with, connect, stories,
+    support::{TestCluster, asof, scratch_dir},
+};
 
 const TOPIC: i8 = 2;
 
@@ -192,4 +198,17 @@ fn a_node_advertises_what_it_is_told_and_creates_nothing_unasked() {
     let all = connect(&cluster, 1).call(&metadata_of("t", true));
     assert_eq!((all.brokers[0].host.as_str(), all.brokers[0].port), ("::1", 19092));
     assert_eq!(all.topics[0].error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+}
+
+#[test]
+fn dev_prints_its_kafka_addresses_and_creates_topics_on_demand() {
+    let (dir, [grpc, kafka]) = (scratch_dir(), [0, 1].map(|_| Port::reserve().unwrap()));
+    let dev =
+        format!("dev --nodes 1 --kafka-single-address --listen {grpc} --kafka-listen {kafka}");
+    let mut dev = asof(&dev).env("TMPDIR", dir.path()).spawn();
+    while dev.line().trim() != format!("Kafka clients: {kafka}") {}
+    let all = Kafka::connect(&kafka.to_string()).call(&metadata_of("t", true));
+    assert_eq!((all.brokers[0].node_id, all.topics[0].partitions.len()), (0, 1));
+    dev.signal(Signal::INT);
+    dev.finish().exits(0);
 }

@@ -64,13 +64,18 @@ fn without_a_quorum_every_acks_is_refused_and_only_the_past_is_served() {
 #[test]
 fn a_sender_that_leaves_withdraws_its_write_unless_it_never_meant_to_wait() {
     let (mut cluster, leader) = cluster_with_history(&[]);
-    let followers = cluster.others(leader);
-    cluster.pause(&followers);
-    let mut kafka = connect(&cluster, leader);
-    kafka.submit(&production("t", 0, one("withdrawn")));
-    kafka.socket.shutdown(Shutdown::Write).unwrap();
-    // The node closes once it has seen the sender go, and the quorum returns right then.
-    kafka.frame();
+    let mut senders = [0, 1].map(|_| connect(&cluster, leader));
+    // The first leaves while its write waits for a quorum, and the second before it is read.
+    for (sender, paused) in senders.iter_mut().zip([cluster.others(leader), vec![leader]]) {
+        sender.topic("t");
+        cluster.pause(&paused);
+        sender.submit(&production("t", 0, one("withdrawn")));
+        sender.socket.shutdown(Shutdown::Write).unwrap();
+        cluster.resume(&[leader]);
+        // The node closes once it has seen the sender go, and the quorum returns right then.
+        sender.frame();
+        cluster.resume(&paused);
+    }
     assert_nothing_was_written(&mut cluster);
 
     let mut kafka = connect(&cluster, cluster.leader("t"));

@@ -1,6 +1,6 @@
 //! Writing and reading records on a healthy cluster.
 
-use std::time::SystemTime;
+use std::{ops::Range, time::SystemTime};
 
 use asof_kafka::{
     ErrorCode, delete_records, fetch, init_producer_id, offset_for_leader_epoch, produce,
@@ -14,7 +14,7 @@ use bytes::Bytes;
 use crate::{
     client::*,
     connect, stories,
-    support::{TestCluster, block_on, eventually},
+    support::{TestCluster, block_on, eventually, wait_until},
 };
 
 #[test]
@@ -35,6 +35,7 @@ fn on_a_healthy_cluster() {
         lookups_use_the_records_and_not_the_header,
         a_trimmed_log_says_where_it_starts,
         the_brokers_time_replaces_one_far_ahead,
+        a_consumer_under_retention_gets_every_record_or_an_error,
         no_epoch_was_ever_truncated,
     );
 
@@ -43,8 +44,18 @@ fn on_a_healthy_cluster() {
     connect(&cluster, 1).produce("nulls", batch_of(&sent, Compression::None, None)).unwrap();
     let expected: Vec<_> = (0..).zip(sent).collect();
     assert_eq!(records(&connect(&cluster, 2).fetch("nulls", 0)), expected);
+    connect(&cluster, 1).create("resumed", 1, &[]);
+    write_numbers(&mut connect(&cluster, 1), "resumed", 0..1000);
     cluster.kill_all().unwrap();
     cluster.heal();
+    std::thread::scope(|scope| {
+        let (mut writer, mut reader) = (connect(&cluster, 1), connect(&cluster, 2));
+        scope.spawn(move || write_numbers(&mut writer, "resumed", 1000..1500));
+        let mut next = 990;
+        while next < 1500 {
+            next = read_numbers(&mut reader, "resumed", next).unwrap();
+        }
+    });
     assert_eq!(records(&connect(&cluster, 3).fetch("nulls", 0)), expected);
 }
 
@@ -64,6 +75,28 @@ fn nulls_and_headers() -> Vec<Record> {
 
 fn timed(timestamps: impl IntoIterator<Item = i64>) -> Vec<Record> {
     timestamps.into_iter().map(|timestamp| record(timestamp, timestamp.to_string())).collect()
+}
+
+/// Writes records that are dated now and hold their own offsets, ten to a batch.
+fn write_numbers(kafka: &mut Kafka, topic: &str, offsets: Range<i64>) {
+    for base in offsets.step_by(10) {
+        let records = Vec::from_iter((base..base + 10).map(|n| record(now_ms(), n.to_string())));
+        assert_eq!(kafka.produce(topic, batch_of(&records, Compression::None, None)), Ok(base));
+    }
+}
+
+/// Waits for such records, which must go on from `next` without a gap, and gives their end.
+fn read_numbers(kafka: &mut Kafka, topic: &str, next: i64) -> Result<i64, ErrorCode> {
+    let response = kafka.call(&fetching(topic, &[next], PATIENCE_MS));
+    let fetched = &response.responses[0].partitions[0];
+    let values = values(checked(fetched.error_code, fetched)?);
+    let end = next + values.len() as i64;
+    assert_eq!(values, Vec::from_iter((next..end).map(|number| number.to_string())));
+    Ok(end)
+}
+
+fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
 
 fn each_door_reads_the_bytes_that_the_other_wrote(cluster: &TestCluster) {
@@ -238,16 +271,15 @@ fn a_repeated_batch_is_written_once(cluster: &TestCluster) {
     let stamped = |epoch, sequence, time| {
         batch_of(&timed([time, time]), Compression::None, Some(Stamp { id, epoch, sequence }))
     };
-    // A producer that the partition does not know may begin anywhere.
-    assert_eq!(kafka.produce("once", stamped(0, 7, 1)), Ok(0));
-    assert_eq!(kafka.produce("once", stamped(0, 9, 1)), Ok(2));
-    assert_eq!(connect(cluster, 2).produce("once", stamped(0, 7, 99)), Ok(0), "new timestamps");
-    let gap = kafka.produce("once", stamped(0, 13, 1));
+    assert_eq!(kafka.produce("once", stamped(0, 0, 1)), Ok(0));
+    assert_eq!(kafka.produce("once", stamped(0, 2, 1)), Ok(2));
+    assert_eq!(connect(cluster, 2).produce("once", stamped(0, 0, 99)), Ok(0), "new timestamps");
+    let gap = kafka.produce("once", stamped(0, 6, 1));
     assert_eq!(gap, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
     assert_eq!(trim(&mut kafka, "once", LATEST), Ok(4));
-    assert_eq!(kafka.produce("once", stamped(0, 9, 1)), Ok(2), "after its records have gone");
+    assert_eq!(kafka.produce("once", stamped(0, 2, 1)), Ok(2), "after its records have gone");
     assert_eq!(kafka.produce("once", stamped(1, 0, 1)), Ok(4));
-    assert_eq!(kafka.produce("once", stamped(0, 11, 1)), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
+    assert_eq!(kafka.produce("once", stamped(0, 4, 1)), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
 
     // KafkaJS, when it is not idempotent.
     let anonymous = forged(&one("v"), |batch| batch[51..57].fill(0));
@@ -300,7 +332,6 @@ fn a_trimmed_log_says_where_it_starts(cluster: &TestCluster) {
 }
 
 fn the_brokers_time_replaces_one_far_ahead(cluster: &TestCluster) {
-    let now_ms = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let ahead = batch_of(&timed([now_ms() + 10 * 365 * 86_400_000]), Compression::Lz4, None);
     let mut kafka = connect(cluster, 1);
     kafka.create("created", 1, &[("retention.ms", "1000")]);
@@ -319,6 +350,25 @@ fn the_brokers_time_replaces_one_far_ahead(cluster: &TestCluster) {
     eventually("the record expires", || match kafka.fetch("expires", 0).error_code {
         ErrorCode::OFFSET_OUT_OF_RANGE => Ok(()),
         other => Err(other),
+    });
+}
+
+fn a_consumer_under_retention_gets_every_record_or_an_error(cluster: &TestCluster) {
+    let (mut writer, mut reader) = (connect(cluster, 1), connect(cluster, 2));
+    writer.create("brief", 1, &[("retention.ms", "1000"), ("segment.ms", "1000")]);
+    write_numbers(&mut writer, "brief", 0..10);
+    wait_until("they expire", || reader.offset_at("brief", EARLIEST) == Ok((10, -1)));
+    assert_eq!(reader.fetch("brief", 0).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
+    std::thread::scope(|scope| {
+        scope.spawn(move || write_numbers(&mut writer, "brief", 10..1510));
+        let mut next = 10;
+        while next < 1510 {
+            next = read_numbers(&mut reader, "brief", next).unwrap_or_else(|code| {
+                let (start, _) = reader.offset_at("brief", EARLIEST).unwrap();
+                assert!(code == ErrorCode::OFFSET_OUT_OF_RANGE && start > next, "{code} at {next}");
+                start
+            });
+        }
     });
 }
 

@@ -16,6 +16,7 @@ use crate::service::Deadline;
 pub(super) const SINGLE_BROKER: i32 = 0;
 const GROUP_KEY: i8 = 0;
 const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
 /// How long a node that is starting keeps a client waiting, before sending it elsewhere.
 const START_TIMEOUT_MS: u32 = 3_000;
 
@@ -93,7 +94,10 @@ impl Door {
         use describe_cluster::Response;
         if request.endpoint_type != BROKER_ENDPOINTS {
             return Ok(Response {
-                error_code: ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
+                error_code: match request.endpoint_type {
+                    CONTROLLER_ENDPOINTS => ErrorCode::MISMATCHED_ENDPOINT_TYPE,
+                    _ => ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
+                },
                 error_message: Some("there are no controllers apart from the brokers".to_owned()),
                 ..Response::default()
             });

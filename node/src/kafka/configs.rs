@@ -38,11 +38,14 @@ pub(super) fn source(topic: &v1::Topic, name: &str) -> i8 {
 
 /// Kafka's number for a setting's type.
 fn type_of(name: &str, value: &str) -> i8 {
+    let [boolean, string, int, long, list] = [1, 2, 3, 5, 7];
     match (name, value) {
-        (CLEANUP_POLICY, _) => 7,
-        (_, "true" | "false") => 1,
-        _ if value.parse::<i64>().is_ok() => 5,
-        _ => 2,
+        (CLEANUP_POLICY, _) => list,
+        ("max.message.bytes" | "min.insync.replicas", _) => int,
+        ("message.max.bytes" | "num.partitions", _) => int,
+        (_, "true" | "false") => boolean,
+        _ if value.parse::<i64>().is_ok() => long,
+        _ => string,
     }
 }
 

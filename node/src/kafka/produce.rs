@@ -30,7 +30,7 @@ pub(super) const NO_TRANSACTIONS: &str = "transactions are not supported";
 enum Part {
     Refused(Failure),
     /// Gives nothing if its sender left.
-    Running(JoinHandle<Option<Result<PartitionResponse, Failure>>>),
+    Running(JoinHandle<Option<PartitionResponse>>),
 }
 
 /// A produce request whose batches are under way.
@@ -97,14 +97,16 @@ impl Door {
                 () = left.cancelled() => return None,
                 outcome = outcome => outcome,
             };
-            Some(outcome.map_err(|error| explain(error, bytes)).map(|committed| {
-                PartitionResponse {
+            let response = match outcome {
+                Ok(committed) => PartitionResponse {
                     base_offset: committed.offset.cast_signed(),
                     log_append_time_ms: committed.append_time.unwrap_or(-1),
-                    log_start_offset: held.map_or(-1, |held| held.position().start.0.cast_signed()),
                     ..PartitionResponse::default()
-                }
-            }))
+                },
+                Err(error) => failed(explain(error, bytes)),
+            };
+            let log_start_offset = held.map_or(-1, |held| held.position().start.0.cast_signed());
+            Some(PartitionResponse { log_start_offset, ..response })
         }))
     }
 
@@ -130,29 +132,27 @@ impl Production {
             let mut partition_responses = Vec::with_capacity(parts.len());
             for (index, part) in parts {
                 let outcome = match part {
-                    Part::Refused(failure) => Some(Err(failure)),
+                    Part::Refused(failure) => Some(failed(failure)),
                     Part::Running(task) => task.await.map_err(|error| error.to_string())?,
                 };
-                partition_responses.push(match outcome {
-                    None => return Ok(None),
-                    Some(Ok(response)) => PartitionResponse { index, ..response },
-                    Some(Err(Failure { code, message })) if !self.is_awaited => {
-                        let message = message.unwrap_or_default();
-                        return Err(format!("a write with acks=0 met {code}: {message}"));
-                    }
-                    Some(Err(failure)) => PartitionResponse {
-                        index,
-                        error_code: failure.code,
-                        error_message: failure.message,
-                        base_offset: -1,
-                        ..PartitionResponse::default()
-                    },
-                });
+                let Some(response) = outcome else { return Ok(None) };
+                if !self.is_awaited && response.error_code != ErrorCode::NONE {
+                    let (code, why) = (response.error_code, response.error_message);
+                    return Err(format!(
+                        "a write with acks=0 met {code}: {}",
+                        why.unwrap_or_default()
+                    ));
+                }
+                partition_responses.push(PartitionResponse { index, ..response });
             }
             responses.push(TopicResponse { name, partition_responses });
         }
         Ok(self.is_awaited.then_some(Response { responses, throttle_time_ms: 0 }))
     }
+}
+
+fn failed(Failure { code: error_code, message: error_message }: Failure) -> PartitionResponse {
+    PartitionResponse { error_code, error_message, base_offset: -1, ..PartitionResponse::default() }
 }
 
 /// Checks what Kafka has codes of its own for.

@@ -206,15 +206,14 @@ impl Node {
             };
             // A refused retry says nothing about an earlier attempt.
             let error = doubt.take().unwrap_or(error);
-            if !(is_awaited && may_pass) {
+            if !(is_awaited && may_pass && self.can_elect(&target)) {
                 return Err(error);
             }
             place.step_back();
-            let is_in_order = deadline.within(place.may_retry()).await == Some(true);
             drop(timeout(RETRY_DELAY, routes.changed()).await);
+            let is_in_order = deadline.within(place.may_retry()).await == Some(true);
             let is_deleted = self.catalog.is_deleted(target.group.topic).unwrap_or(false);
-            if !is_in_order || is_deleted || !self.can_elect(&target) || Instant::now() > hold_until
-            {
+            if !is_in_order || is_deleted || Instant::now() > hold_until {
                 return Err(error);
             }
             doubt = Some(error).filter(|error| matches!(error, CallError::Unknown(_)));
