@@ -33,7 +33,9 @@ var deliberate = []difference{
 	{"*.Configs[min.insync.replicas].Source", "3|DYNAMIC_DEFAULT_BROKER_CONFIG", "5|DEFAULT_CONFIG", "its default is a majority, not a broker's setting"},
 
 	// Writing.
-	{"produce an unknown codec: *.ErrorCode|produce gzip that is not: *.ErrorCode", "UNKNOWN_SERVER_ERROR", "INVALID_RECORD", "the fault is the batch's"},
+	{"produce an unknown codec: *.ErrorCode|produce gzip that is not: *.ErrorCode|produce linked lz4 blocks: *.ErrorCode", "UNKNOWN_SERVER_ERROR", "INVALID_RECORD", "the fault is the batch's"},
+	{"produce a bad checksum: *.LogStartOffset|produce too much: *.LogStartOffset", "-1", "0", startInRefusals},
+	{"produce an unknown codec: *.LogStartOffset|produce no records: *.LogStartOffset", "0", "-1", startInRefusals},
 	{"write ten years ahead: *.ErrorRecords[0]", "present", absent, "a batch is refused as a whole, with one message"},
 	{"the stored maximum time", "30", "9", "a batch is stored as sent; look-ups use its records' times"},
 	{"sequence repeated*.LogAppendTime", "some", "-1", "a repeat gets the first answer, and a CreateTime topic has no append time"},
@@ -54,6 +56,9 @@ var deliberate = []difference{
 	{"commit past the end: *.ErrorCode", "NONE", "OFFSET_OUT_OF_RANGE", neverPastTheEnd},
 	{"offsets after a commit past the end: *.Offset", "6", "-1", neverPastTheEnd},
 	{"offsets after a commit past the end: *.Metadata", "note", "", neverPastTheEnd},
+	{"commit a negative offset: *.ErrorCode", "NONE", "OFFSET_OUT_OF_RANGE", "a pointer is a position in the log"},
+	{"commit to no group: *.ErrorCode", "NONE", "INVALID_GROUP_ID", "a group has a name"},
+	{"a session of 1 s is accepted", "false", "true", "a crashed member can be replaced sooner"},
 	{"describe a group before the assignment: *.MemberAssignment", "A", "", "an assignment ends with its generation"},
 }
 
@@ -61,6 +66,7 @@ const (
 	autoCreation    = "the answer waits for the topic that it creates"
 	unhonoured      = "a setting that would not be honoured is refused"
 	smallSegments   = "space is given back sooner"
+	startInRefusals = "a refusal has the log's start if the batch reached the partition, and the brokers check in different orders"
 	longerMemory    = "more than five batches of a producer are remembered"
 	firstSequence   = "until a partition has forgotten a producer, a first sequence above 0 proves that a batch is missing"
 	anyEpoch        = "any node can answer, so the client's idea of the leader is no reason to refuse"

@@ -131,6 +131,13 @@ func TestSameAnswers(t *testing.T) {
 }
 
 func compare(t *testing.T, pairs [][2]*session) {
+	// Each alternative of a path is an entry of its own, so that none outlives its difference.
+	var excuses []difference
+	for _, listed := range deliberate {
+		for path := range strings.SplitSeq(listed.path, "|") {
+			excuses = append(excuses, difference{path, listed.kafka, listed.asof, listed.reason})
+		}
+	}
 	occurred := map[difference]bool{}
 	unlisted := map[string][]int16{}
 	compared := 0
@@ -155,8 +162,8 @@ func compare(t *testing.T, pairs [][2]*session) {
 			if cmp.Or(kafka[path], asof[path]) == "present" {
 				lacking = append(lacking, path)
 			}
-			if i := slices.IndexFunc(deliberate, func(d difference) bool { return d.covers(path, theirs, ours) }); i >= 0 {
-				occurred[deliberate[i]] = true
+			if i := slices.IndexFunc(excuses, func(d difference) bool { return d.covers(path, theirs, ours) }); i >= 0 {
+				occurred[excuses[i]] = true
 			} else {
 				line := fmt.Sprintf("%s: Kafka %q, Asof %q", path, theirs, ours)
 				unlisted[line] = append(unlisted[line], pair[0].round)
@@ -166,7 +173,7 @@ func compare(t *testing.T, pairs [][2]*session) {
 	for _, line := range slices.Sorted(maps.Keys(unlisted)) {
 		t.Errorf("%s, in rounds %v", line, unlisted[line])
 	}
-	for _, listed := range deliberate {
+	for _, listed := range excuses {
 		if !occurred[listed] {
 			t.Errorf("listed as deliberate, but no longer differs: %q", listed)
 		}

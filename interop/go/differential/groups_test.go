@@ -159,6 +159,8 @@ func commitOffsets(s *session) {
 	s.step("offsets once one is deleted", fetchOffsets(s.name, s.name, 0, 1))
 	s.step("commit past the end", alone.commit(0, 6))
 	s.step("offsets after a commit past the end", fetchOffsets(s.name, s.name, 0))
+	s.step("commit a negative offset", alone.commit(1, -5))
+	s.step("commit to no group", with(alone.commit(0, 1), func(r *kmsg.OffsetCommitRequest) { r.Group = "" }))
 	s.step("delete a group", deleteGroup(s.name))
 	s.step("offsets of a deleted group", fetchOffsets(s.name, s.name, 0, 1))
 	s.listGroups("list a deleted group")
@@ -173,6 +175,10 @@ func rebalance(s *session) {
 	refused("no group", func(r *kmsg.JoinGroupRequest) { r.Group = "" })
 	refused("with too short a session", func(r *kmsg.JoinGroupRequest) { r.SessionTimeoutMillis = 1 })
 	refused("with too long a session", func(r *kmsg.JoinGroupRequest) { r.SessionTimeoutMillis = 1 << 30 })
+	brief := s.ask(with(a.join(), func(r *kmsg.JoinGroupRequest) {
+		r.Group, r.SessionTimeoutMillis = s.name+"-brief", 1000
+	}))
+	s.answers.note("a session of 1 s is accepted", brief.(*kmsg.JoinGroupResponse).ErrorCode != kerr.InvalidSessionTimeout.Code)
 	refused("a missing group with an id", func(r *kmsg.JoinGroupRequest) { r.MemberID = "nobody" })
 
 	a.introduce()

@@ -111,6 +111,11 @@ func produceRecords(s *session) {
 	} {
 		s.step("produce "+name, produce(s.name, with(two(), spoil)))
 	}
+	s.step("produce linked lz4 blocks", produce(s.name, with(two(), func(b *kmsg.RecordBatch) {
+		b.Attributes, b.Records = 3, lz4With(lz4.ChecksumOption(false))(b.Records)
+		// The frame's flags without "independent blocks", its block size, and their checksum.
+		copy(b.Records[4:], "\x40\x40\xc0")
+	})))
 	s.step("produce too much", produce(s.name, batch([]kmsg.Record{{Value: make([]byte, 10000)}})))
 	s.step("produce as KafkaJS does", produce(s.name, with(two(), func(b *kmsg.RecordBatch) {
 		b.ProducerEpoch, b.FirstSequence = 0, 0
