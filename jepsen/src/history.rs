@@ -67,6 +67,27 @@ pub enum Call {
     End,
     /// Reads one replica from the start to the end, after the last write.
     FinalRead,
+    /// Fetches once, by Kafka's protocol.
+    Fetch {
+        /// The first offset.
+        from: u64,
+    },
+    /// Asks for the exact start offset.
+    Start,
+    /// Removes records. All of them have been read before, so the history knows the whole log.
+    Trim {
+        /// The new start.
+        before: u64,
+    },
+    /// Hands over what a group's member has received. Each assignment is a new process.
+    Consume,
+    /// Moves the group's pointer forward.
+    Commit {
+        /// The next record to read.
+        offset: u64,
+    },
+    /// Asks where the group's pointer is.
+    Pointer,
     /// A fault, from before it is injected until the cluster has recovered.
     Fault {
         /// The name of its shape.
@@ -133,7 +154,31 @@ pub enum Reply {
         /// The offset that the next record takes.
         end: u64,
     },
-    /// A fault or an outage is over.
+    /// The answer to a final read of a log that has been trimmed.
+    Retained {
+        /// Where the read began.
+        start: u64,
+        /// In the order received.
+        records: Vec<Seen>,
+        /// The exact end.
+        end: u64,
+    },
+    /// The exact start offset.
+    Start {
+        /// The offset of the first record that is kept.
+        start: u64,
+    },
+    /// A read was refused because its records have been trimmed.
+    Gone {
+        /// The start, as far as that replica knows.
+        start: u64,
+    },
+    /// Where the group's pointer is.
+    Pointer {
+        /// The next record to read. 0 if there is no pointer.
+        offset: u64,
+    },
+    /// A commit is done, or a fault or an outage is over.
     Over,
 }
 

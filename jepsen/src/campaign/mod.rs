@@ -187,6 +187,10 @@ impl fmt::Display for Tally {
         row("batches settled", &|run| run.evidence.settled)?;
         row("given up without a quorum", &|run| run.evidence.given_up_in_outage)?;
         row("records read", &|run| run.evidence.records_read)?;
+        row("records fetched by Kafka", &|run| run.evidence.records_fetched)?;
+        row("records read in a group", &|run| run.evidence.records_consumed)?;
+        row("pointers committed", &|run| run.evidence.commits)?;
+        row("trims", &|run| run.evidence.trims)?;
         row("operations linearized", &|run| run.evidence.linearized)?;
         for run in self.runs.iter().filter(|run| !run.anomalies.is_empty()) {
             let names: Vec<_> = run.anomalies.keys().map(ToString::to_string).collect();

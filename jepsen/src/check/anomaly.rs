@@ -39,6 +39,16 @@ pub enum Anomaly {
     StaleEnd,
     /// The end moved by other than whole batches of committed records.
     Miscount,
+    /// A log's start is below one that was known before the question began.
+    StartWentBack,
+    /// A log's start is beyond every trim.
+    OverTrimmed,
+    /// After healing, replicas differ on where the log starts.
+    UnevenStart,
+    /// A group's pointer is below an acknowledged commit, or below where it was seen.
+    PointerWentBack,
+    /// A group's pointer is beyond every commit, or past the end.
+    PointerAhead,
     /// No order of the operations agrees with both their answers and real time.
     NotLinearizable,
     /// The linearizability search ran out of steps.
@@ -70,6 +80,11 @@ impl fmt::Display for Anomaly {
             Self::BackwardSend => "backward send",
             Self::StaleEnd => "stale end",
             Self::Miscount => "miscount",
+            Self::StartWentBack => "start went back",
+            Self::OverTrimmed => "over-trimmed",
+            Self::UnevenStart => "uneven start",
+            Self::PointerWentBack => "pointer went back",
+            Self::PointerAhead => "pointer ahead",
             Self::NotLinearizable => "not linearizable",
             Self::Inconclusive => "inconclusive",
             Self::NoProgress => "no progress",
@@ -130,11 +145,15 @@ impl Invariant {
         match self {
             Self::TruthAdvancesOnlyOnSuccess => &[Ghost, AbortedRead, LostWrite],
             Self::FailurePausesTime => &[LostWrite, Unseen, NoProgress],
-            Self::PublishedRecordsAreImmutable => &[InconsistentOffsets],
-            Self::CorrectnessBeatsFreshness => &[PollSkip, BackwardPoll, BackwardSend, Unrepaired],
+            Self::PublishedRecordsAreImmutable => &[InconsistentOffsets, OverTrimmed],
+            Self::CorrectnessBeatsFreshness => {
+                &[PollSkip, BackwardPoll, BackwardSend, PointerAhead, Unrepaired]
+            }
             Self::KnowledgeIsHistorical => &[StaleEnd, NotFrozen, NotLinearizable, Inconclusive],
             Self::TheLogInformsAndNeverActs => &[AlteredRecord],
-            Self::TruthIsMonotonic => &[Miscount, Duplicate, StaleEnd],
+            Self::TruthIsMonotonic => {
+                &[Miscount, Duplicate, StaleEnd, StartWentBack, UnevenStart, PointerWentBack]
+            }
         }
     }
 
@@ -152,7 +171,10 @@ impl Invariant {
                 format!("{} readings of an offset compared", e.records_read)
             }
             Self::CorrectnessBeatsFreshness => {
-                format!("{} records received by tailing consumers", e.records_polled)
+                format!(
+                    "{} records received by tailing consumers, {} by a group, {} by Kafka's fetch",
+                    e.records_polled, e.records_consumed, e.records_fetched
+                )
             }
             Self::KnowledgeIsHistorical => {
                 format!("{} operations linearized, {} of them exact ends", e.linearized, e.ends)
@@ -161,7 +183,10 @@ impl Invariant {
                 format!("{} records compared byte for byte", e.records_read)
             }
             Self::TruthIsMonotonic => {
-                format!("{} ends counted against {} batches", e.ends, e.acknowledged)
+                format!(
+                    "{} ends counted against {} batches, {} trims, {} commits of a pointer",
+                    e.ends, e.acknowledged, e.trims, e.commits
+                )
             }
         }
     }

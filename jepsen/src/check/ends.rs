@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Anomaly, Verdict,
-    facts::{Facts, exact_end, least_end, only, records},
+    facts::{Facts, exact_end, first_retained, least_end, only, records},
 };
 use crate::history::{OpId, Reply};
 
@@ -75,8 +75,8 @@ fn final_count(facts: &Facts<'_>, verdict: &mut Verdict) {
     for (read, end) in facts.final_reads() {
         let earlier = facts.operations.iter().filter(|op| op.completed_at < read.id.0);
         let highest = earlier.filter_map(|op| Some((least_end(op)?, op.id))).max();
-        let count = records(read).len() as u64;
-        verdict.evidence.records_final += count;
+        verdict.evidence.records_final += records(read).len() as u64;
+        let count = first_retained(read).saturating_add(records(read).len() as u64);
         if count != end {
             let message = format!("the end is {end}, but the log has {count} records");
             facts.flag(verdict, Anomaly::Miscount, &[read.id], &[], message);

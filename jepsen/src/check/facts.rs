@@ -127,7 +127,9 @@ impl<'a> Facts<'a> {
 
 fn narrowed(event: &Event, offsets: &[RangeInclusive<u64>]) -> Event {
     let mut event = event.clone();
-    if let Step::Ok(Reply::Records { records, .. }) = &mut event.step {
+    if let Step::Ok(Reply::Records { records, .. } | Reply::Retained { records, .. }) =
+        &mut event.step
+    {
         records.retain(|seen| offsets.iter().any(|range| range.contains(&seen.offset)));
     }
     event
@@ -141,15 +143,23 @@ pub fn only(offset: u64) -> RangeInclusive<u64> {
 /// The records that an operation received.
 pub fn records<'a>(op: &Operation<'a>) -> &'a [Seen] {
     match op.reply() {
-        Some(Reply::Records { records, .. }) => records,
+        Some(Reply::Records { records, .. } | Reply::Retained { records, .. }) => records,
         _ => &[],
+    }
+}
+
+/// Where a final read began.
+pub fn first_retained(op: &Operation<'_>) -> u64 {
+    match op.reply() {
+        Some(&Reply::Retained { start, .. }) => start,
+        _ => 0,
     }
 }
 
 /// The end that an operation was told is exact.
 pub fn exact_end(op: &Operation<'_>) -> Option<u64> {
     match op.reply()? {
-        Reply::End { end } => Some(*end),
+        Reply::End { end } | Reply::Retained { end, .. } => Some(*end),
         Reply::Records { end, .. } => *end,
         _ => None,
     }
@@ -162,7 +172,7 @@ pub fn least_end(op: &Operation<'_>) -> Option<u64> {
             let read = records.iter().map(|seen| seen.offset.saturating_add(1));
             read.chain([*as_of]).chain(*end).max()
         }
-        Step::Ok(Reply::End { end }) => Some(*end),
+        Step::Ok(Reply::End { end } | Reply::Retained { end, .. }) => Some(*end),
         Step::Fail { known_end, .. } => *known_end,
         _ => None,
     }

@@ -10,6 +10,7 @@ mod facts;
 mod linear;
 mod outage;
 mod progress;
+mod ratchet;
 mod readers;
 mod records;
 #[cfg(test)]
@@ -72,6 +73,14 @@ pub struct Evidence {
     pub records_read: u64,
     /// Records that tailing consumers received.
     pub records_polled: u64,
+    /// Records fetched by Kafka's protocol.
+    pub records_fetched: u64,
+    /// Records that members of a group received.
+    pub records_consumed: u64,
+    /// Acknowledged moves of a group's pointer.
+    pub commits: u64,
+    /// Acknowledged trims.
+    pub trims: u64,
     /// Records in the final reads, counting each replica.
     pub records_final: u64,
     /// Exact end offsets reported.
@@ -148,6 +157,7 @@ pub fn check(history: &History, standard: &Standard) -> Verdict {
         records::check(&facts, &mut verdict);
         readers::check(&facts, &mut verdict);
         ends::check(&facts, &mut verdict);
+        ratchet::check(&facts, &mut verdict);
         outage::check(&facts, standard, &mut verdict);
         linear::check(&facts, standard, &mut verdict);
         progress::check(&facts, replicas, healed_at, standard, &mut verdict);

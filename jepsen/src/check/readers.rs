@@ -7,9 +7,9 @@ use std::{cmp::Ordering, collections::BTreeMap};
 
 use super::{
     Anomaly, Verdict,
-    facts::{Facts, exact_end, only, records},
+    facts::{Facts, exact_end, first_retained, only, records},
 };
-use crate::history::{Call, OpId, Operation};
+use crate::history::{Call, OpId, Operation, Reply};
 
 /// Where a reader must go on, and the operation that left it there.
 #[derive(Clone, Copy)]
@@ -27,15 +27,32 @@ pub fn check(facts: &Facts<'_>, verdict: &mut Verdict) {
                     consumers.insert(op.actor.process, Position { next, by: op.id });
                 }
                 verdict.evidence.records_polled += records(op).len() as u64;
-                let Some(first) = records(op).first() else { continue };
-                let start = Position { next: first.offset, by: op.id };
-                follow(facts, op, consumers.entry(op.actor.process).or_insert(start), verdict);
+                carry_on(facts, op, &mut consumers, verdict);
+            }
+            Call::Consume => {
+                verdict.evidence.records_consumed += records(op).len() as u64;
+                carry_on(facts, op, &mut consumers, verdict);
+            }
+            Call::Fetch { from } => {
+                verdict.evidence.records_fetched += records(op).len() as u64;
+                follow(facts, op, &mut Position { next: from, by: op.id }, verdict);
             }
             Call::Read { from, until } => range(facts, op, from, until, verdict),
-            Call::FinalRead => range(facts, op, 0, None, verdict),
+            Call::FinalRead => range(facts, op, first_retained(op), None, verdict),
             _ => {}
         }
     }
+}
+
+fn carry_on(
+    facts: &Facts<'_>,
+    op: &Operation<'_>,
+    consumers: &mut BTreeMap<u32, Position>,
+    verdict: &mut Verdict,
+) {
+    let Some(first) = records(op).first() else { return };
+    let start = Position { next: first.offset, by: op.id };
+    follow(facts, op, consumers.entry(op.actor.process).or_insert(start), verdict);
 }
 
 fn range(
@@ -45,7 +62,8 @@ fn range(
     until: Option<u64>,
     verdict: &mut Verdict,
 ) {
-    let Some(until) = op.reply().and(until.or(exact_end(op))) else { return };
+    let served = op.reply().filter(|reply| !matches!(reply, Reply::Gone { .. }));
+    let Some(until) = served.and(until.or(exact_end(op))) else { return };
     let mut position = Position { next: from, by: op.id };
     follow(facts, op, &mut position, verdict);
     let anomaly = match position.next.cmp(&until.max(from)) {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Anomaly, Verdict,
-    facts::{Claim, Facts, only, records},
+    facts::{Claim, Facts, first_retained, only, records},
 };
 use crate::history::OpId;
 
@@ -69,7 +69,8 @@ fn lost_write(facts: &Facts<'_>, verdict: &mut Verdict) {
 
 fn unseen(facts: &Facts<'_>, verdict: &mut Verdict) {
     for (read, _) in facts.final_reads() {
-        let reached = records(read).last().map_or(0, |seen| seen.offset.saturating_add(1));
+        let reached =
+            records(read).last().map_or(first_retained(read), |seen| seen.offset.saturating_add(1));
         let beyond = facts.claims.iter().filter(|claim| claim.offset >= reached);
         let beyond = beyond.filter(|claim| facts.precedes(claim.by, read.id));
         if let Some(claim) = beyond.min_by_key(|claim| claim.offset) {

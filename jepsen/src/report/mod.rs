@@ -49,6 +49,12 @@ fn client_call(op: &Operation<'_>) -> Option<&'static str> {
         Call::Read { .. } => "read",
         Call::Poll { .. } => "poll",
         Call::End => "end offset",
+        Call::Fetch { .. } => "fetch",
+        Call::Start => "start offset",
+        Call::Trim { .. } => "trim",
+        Call::Consume => "consume",
+        Call::Commit { .. } => "commit",
+        Call::Pointer => "pointer",
         Call::FinalRead => "final read",
         Call::Fault { .. } | Call::Outage { .. } => return None,
     })

@@ -159,7 +159,7 @@ pub async fn consume(load: Load, partition: u32, mut habits: Habits) -> Result<(
     }
 }
 
-fn connect(load: &Load, habits: &mut Habits) -> Result<Client, Error> {
+pub fn connect(load: &Load, habits: &mut Habits) -> Result<Client, Error> {
     let mut servers = load.addresses.clone();
     servers.shuffle(&mut habits.dice);
     let timeout_ms = *TIMEOUTS_MS.choose(&mut habits.dice).unwrap_or(&1);
@@ -175,7 +175,7 @@ fn outgoing(value: Value, actor: Actor) -> Record {
     record
 }
 
-fn incoming(StoredRecord { offset, key, value, headers, .. }: StoredRecord) -> Seen {
+pub fn incoming(StoredRecord { offset, key, value, headers, .. }: StoredRecord) -> Seen {
     let headers =
         headers.into_iter().map(|Header { key, value }| v1::Header { key, value }).collect();
     payload::identify(&v1::Record { key, value, headers, timestamp: None, offset: offset.0 })

@@ -7,6 +7,8 @@
 mod damage;
 mod disk;
 mod following;
+mod kafka;
+mod members;
 mod nemesis;
 mod pinned;
 mod proxy;
@@ -40,6 +42,8 @@ use crate::{
 };
 
 const TOPIC: &str = "jepsen";
+const TRIMMED_TOPIC: &str = "trimmed";
+const GROUP: &str = "readers";
 
 /// What runs on real processes are held to.
 pub const STANDARD: Standard =
@@ -58,7 +62,7 @@ pub struct Options {
     pub nodes: u32,
     /// Of each partition: 3 or 5.
     pub replicas: u32,
-    /// Of the one topic.
+    /// Of the topic that keeps everything. The trimmed one has a single partition.
     pub partitions: u32,
     /// One round of the schedule.
     pub shapes: Vec<Shape>,
@@ -144,7 +148,8 @@ pub fn run(
     let mut testbed = Testbed::start(options, sandbox, &runtime)?;
     let recorder = Recorder::new();
     let (addresses, partitions, pace) = (testbed.addresses(), options.partitions, options.pace);
-    let load = Load { recorder: recorder.clone(), addresses, partitions, pace };
+    let kafka_addresses = testbed.kafka_addresses();
+    let load = Load { recorder: recorder.clone(), addresses, kafka_addresses, partitions, pace };
     let watch = Watch::new(&runtime, &load, options.patience)?;
 
     let mut faults = BTreeMap::new();
@@ -153,14 +158,15 @@ pub fn run(
         let whole = World::new(options.nodes, replicas.clone());
 
         let mut nemesis = Nemesis::start(&mut testbed, &watch, &load, whole.clone(), options.seed)?;
-        let outcome = warm_up(&recorder, options).and_then(|()| {
+        let outcome = nemesis.warm_up().and_then(|()| {
             options.schedule().into_iter().try_for_each(|fault| {
                 let began = Instant::now();
                 nemesis.inflict(fault)?;
                 *faults.entry(fault.shape.name().to_owned()).or_default() += 1;
                 progress(fault, began.elapsed());
-                Ok(())
-            })
+                anyhow::Ok(())
+            })?;
+            nemesis.expect_feats()
         });
         drop(nemesis);
         noting(&recorder, outcome)?;
@@ -189,17 +195,6 @@ pub fn run(
     let summary = Summary { seed: options.seed, nodes: options.nodes, faults, anomalies, evidence };
     fs::write(dir.join("summary.json"), serde_json::to_string(&summary)? + "\n")?;
     Ok(verdict)
-}
-
-/// Waits until the clients have written enough for the first fault to have something to harm.
-fn warm_up(recorder: &Recorder, options: &Options) -> Result<()> {
-    let deadline = Instant::now() + options.patience;
-    while recorder.fewest_acknowledged(options.partitions) < STANDARD.least_batches {
-        let message = "the clients committed too little before the first fault";
-        ensure!(Instant::now() < deadline, Violation(Anomaly::NoProgress, message.into()));
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    Ok(())
 }
 
 /// Moves a violation into the history. Other errors remain errors.

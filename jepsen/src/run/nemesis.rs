@@ -8,6 +8,7 @@ use std::thread;
 use anyhow::Result;
 
 use super::{
+    STANDARD,
     recorder::{Pending, Recorder},
     testbed::Testbed,
     watch::Watch,
@@ -40,14 +41,30 @@ impl<'a, 'b> Nemesis<'a, 'b> {
         Ok(Self { testbed, watch, load, world, workload, outages: Vec::new() })
     }
 
+    /// Waits until every workload is under way, and the first fault has something to harm.
+    pub fn warm_up(&mut self) -> Result<()> {
+        while self.recorder().fewest_acknowledged(self.load.all()) < STANDARD.least_batches {
+            self.watch.commits(self.testbed, &self.world)?;
+        }
+        self.expect_feats()
+    }
+
+    /// Waits until every workload has succeeded once more.
+    pub fn expect_feats(&mut self) -> Result<()> {
+        self.watch.feats(self.testbed, &self.load.recorder)
+    }
+
     /// Injects a fault, undoes it, and waits until the cluster is whole and commits again.
     pub fn inflict(&mut self, fault: Fault) -> Result<()> {
         let leaders = self.watch.leaders(self.testbed)?;
         let pending = self
             .recorder()
             .invoke(Actor::HARNESS, Call::Fault { shape: fault.shape.name().into() });
-        let actions = fault.actions(self.load.addresses.len() as u32, &leaders);
-        for action in actions.iter().chain(&[Action::ExpectHealth, Action::ExpectCommits]) {
+        let mut actions = fault.actions(self.load.addresses.len() as u32, &leaders);
+        if !matches!(actions.last(), Some(Action::ExpectHealth | Action::ExpectRepair)) {
+            actions.push(Action::ExpectHealth);
+        }
+        for action in actions.iter().chain([&Action::ExpectCommits]) {
             self.step(action, fault)?;
         }
         self.watch.consumers(self.testbed, &self.load.recorder)?;
@@ -95,7 +112,7 @@ impl<'a, 'b> Nemesis<'a, 'b> {
             _ => {}
         }
         self.world.apply(action);
-        for partition in (0..self.load.partitions).filter(|&p| self.world.surely_frozen(p)) {
+        for partition in self.load.all().filter(|&p| self.world.surely_frozen(p)) {
             let actor = Actor { partition: Some(partition), ..Actor::HARNESS };
             let outage =
                 self.recorder().invoke(actor, Call::Outage { reachable: self.world.running() });

@@ -10,7 +10,7 @@ use asof_proto::{
     limits::MAX_MESSAGE_BYTES,
     v1::{
         self, Reason, Refusal, admin_client::AdminClient, append_request::Payload,
-        append_response::Outcome, log_client::LogClient, read_request,
+        append_response::Outcome, groups_client::GroupsClient, log_client::LogClient, read_request,
     },
 };
 use tokio::time::timeout;
@@ -19,7 +19,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::{TOPIC, recorder::Recorder};
+use super::{GROUP, TOPIC, TRIMMED_TOPIC, recorder::Recorder, workload::Load};
 use crate::{
     history::{Call, Reply, Step},
     payload,
@@ -42,13 +42,16 @@ pub struct Pinned {
     pub node: u32,
     channel: Channel,
     recorder: Recorder,
+    /// The trimmed partition's number in the history.
+    trimmed: u32,
 }
 
 impl Pinned {
     /// Connects when first used, and again whenever the connection is lost.
-    pub fn new(node: u32, address: &str, recorder: &Recorder) -> Result<Self> {
+    pub fn new(node: u32, load: &Load) -> Result<Self> {
+        let address = &load.addresses[node as usize - 1];
         let channel = Endpoint::from_shared(format!("http://{address}"))?.connect_lazy();
-        Ok(Self { node, channel, recorder: recorder.clone() })
+        Ok(Self { node, channel, recorder: load.recorder.clone(), trimmed: load.trimmed() })
     }
 
     /// Appends a new batch.
@@ -65,9 +68,10 @@ impl Pinned {
             Patience::Stated(wait) => (wait, wait + SLACK),
             Patience::Unstated(wait) => (Duration::from_secs(30), wait),
         };
+        let (topic, index) = self.place(partition);
         let request = v1::AppendRequest {
-            topic: TOPIC.into(),
-            partition,
+            topic,
+            partition: index,
             payload: Some(Payload::Records(v1::Records { records, producer: None })),
             timeout_ms: told.as_millis() as u32,
             ..Default::default()
@@ -86,16 +90,47 @@ impl Pinned {
     }
 
     pub async fn end(&self, partition: u32, wait: Duration) -> Step {
-        let timeout_ms = wait.as_millis() as u32;
-        let request =
-            v1::OffsetsRequest { topic: TOPIC.into(), partitions: vec![partition], timeout_ms };
-        self.operation(partition, Call::End, wait + SLACK, async {
-            Ok(match self.log().offsets(request).await?.into_inner().partitions.first() {
-                Some(&v1::PartitionOffsets { end, leader: Some(_), .. }) => {
-                    Step::Ok(Reply::End { end })
+        self.bound(partition, Call::End, wait, |at| Reply::End { end: at.end }).await
+    }
+
+    pub async fn start(&self, partition: u32, wait: Duration) -> Step {
+        self.bound(partition, Call::Start, wait, |at| Reply::Start { start: at.start }).await
+    }
+
+    pub async fn trim(&self, partition: u32, before: u64, wait: Duration) -> Step {
+        let ((topic, index), timeout_ms) = (self.place(partition), wait.as_millis() as u32);
+        let request = v1::TrimRequest {
+            topic,
+            partition: index,
+            before: Some(before),
+            timeout_ms,
+            topic_id: 0,
+        };
+        self.operation(partition, Call::Trim { before }, wait + SLACK, async {
+            Ok(Step::Ok(Reply::Start {
+                start: self.admin().trim(request).await?.into_inner().start,
+            }))
+        })
+        .await
+    }
+
+    pub async fn pointer(&self, partition: u32, wait: Duration) -> Step {
+        let request = v1::FetchPointersRequest {
+            group: GROUP.into(),
+            partitions: vec![v1::TopicPartition { topic: TOPIC.into(), partition }],
+            all: false,
+            timeout_ms: wait.as_millis() as u32,
+        };
+        self.operation(partition, Call::Pointer, wait + SLACK, async {
+            let found = GroupsClient::new(self.channel.clone()).fetch(request).await?.into_inner();
+            Ok(match (found.objection, found.pointers.into_iter().next()) {
+                (Some(objection), _)
+                | (_, Some(v1::Pointer { objection: Some(objection), .. })) => {
+                    Step::fail(objection.message)
                 }
-                Some(frozen) => Step::Fail { error: "frozen".into(), known_end: Some(frozen.end) },
-                None => Step::info("an answer without the partition"),
+                (None, pointer) => Step::Ok(Reply::Pointer {
+                    offset: pointer.and_then(|it| it.offset).unwrap_or(0),
+                }),
             })
         })
         .await
@@ -109,7 +144,7 @@ impl Pinned {
         until: Option<u64>,
         wait: Duration,
     ) -> Step {
-        let reading = self.records(partition, from, until, wait);
+        let reading = self.records(partition, Some(from), until, wait);
         self.operation(partition, Call::Read { from, until }, wait + SLACK, reading).await
     }
 
@@ -118,7 +153,7 @@ impl Pinned {
             partition,
             Call::FinalRead,
             wait + SLACK,
-            self.records(partition, 0, None, wait),
+            self.records(partition, None, None, wait),
         )
         .await
     }
@@ -128,8 +163,8 @@ impl Pinned {
         within(wait, self.admin().create_topic(request)).await.map(drop)
     }
 
-    pub async fn describe(&self, wait: Duration) -> Result<v1::DescribeTopicResponse> {
-        let request = v1::DescribeTopicRequest { name: TOPIC.into(), timeout_ms: 50 };
+    pub async fn describe(&self, topic: &str, wait: Duration) -> Result<v1::DescribeTopicResponse> {
+        let request = v1::DescribeTopicRequest { name: topic.into(), timeout_ms: 50 };
         Ok(within(wait, self.admin().describe_topic(request)).await?.into_inner())
     }
 
@@ -150,33 +185,83 @@ impl Pinned {
         .await
     }
 
+    async fn bound(
+        &self,
+        partition: u32,
+        call: Call,
+        wait: Duration,
+        reply: fn(&v1::PartitionOffsets) -> Reply,
+    ) -> Step {
+        let ((topic, index), timeout_ms) = (self.place(partition), wait.as_millis() as u32);
+        let request = v1::OffsetsRequest { topic, partitions: vec![index], timeout_ms };
+        self.operation(partition, call, wait + SLACK, async {
+            Ok(match self.log().offsets(request).await?.into_inner().partitions.first() {
+                Some(live) if live.leader.is_some() => Step::Ok(reply(live)),
+                Some(frozen) => Step::Fail { error: "frozen".into(), known_end: Some(frozen.end) },
+                None => Step::info("an answer without the partition"),
+            })
+        })
+        .await
+    }
+
     async fn records(
         &self,
         partition: u32,
-        from: u64,
+        from: Option<u64>,
         until: Option<u64>,
         wait: Duration,
     ) -> Result<Step, Status> {
+        let (topic, index) = self.place(partition);
         let request = v1::ReadRequest {
-            topic: TOPIC.into(),
-            partition,
-            from: Some(read_request::From::FromOffset(from)),
+            topic,
+            partition: index,
+            from: from.map(read_request::From::FromOffset),
             until: Some(
                 until.map_or(read_request::Until::UntilEnd(true), read_request::Until::UntilOffset),
             ),
             timeout_ms: wait.as_millis() as u32,
             ..Default::default()
         };
-        let mut responses = self.log().read(request).await?.into_inner();
-        let (mut records, mut as_of, mut end) = (Vec::new(), 0, None);
-        while let Some(response) = responses.message().await? {
-            records.extend(response.records.iter().map(payload::identify));
-            (as_of, end) = (as_of.max(response.as_of), end.or(response.until));
+        let (mut records, mut as_of, mut start, mut end) = (Vec::new(), 0, None, None);
+        let reading = async {
+            let mut responses = self.log().read(request).await?.into_inner();
+            while let Some(response) = responses.message().await? {
+                records.extend(response.records.iter().map(payload::identify));
+                start = start.or(Some(response.next_offset));
+                (as_of, end) = (as_of.max(response.as_of), end.or(response.until));
+            }
+            Ok::<(), Status>(())
+        };
+        if let Err(status) = reading.await {
+            let refusal =
+                Refusal::from_status(&status).filter(|it| it.reason() == Reason::OutOfRange);
+            return match refusal.map(|it| (it.start(), it.end())) {
+                Some((start, _)) if start > from.unwrap_or(0) => {
+                    Ok(Step::Ok(Reply::Gone { start }))
+                }
+                // "Beyond the end" states the end as exact, and is held to that.
+                Some((_, end)) => Ok(Step::Ok(Reply::End { end })),
+                None => Err(status),
+            };
         }
-        Ok(match (until, end) {
-            (None, None) => Step::info("a read to the end that never named the end"),
+        Ok(match (from, until, start, end) {
+            (_, None, _, None) => Step::info("a read to the end that never named the end"),
+            (None, _, Some(start @ 1..), Some(end)) => {
+                Step::Ok(Reply::Retained { start, records, end })
+            }
+            // An abandoned write may commit during a final read, and no one is left to read it.
+            (None, _, _, Some(as_of)) => Step::Ok(Reply::Records { records, as_of, end }),
             _ => Step::Ok(Reply::Records { records, as_of, end: end.filter(|_| until.is_none()) }),
         })
+    }
+
+    /// The topic and partition that a partition of the history stands for.
+    fn place(&self, partition: u32) -> (String, u32) {
+        if partition == self.trimmed {
+            (TRIMMED_TOPIC.into(), 0)
+        } else {
+            (TOPIC.into(), partition)
+        }
     }
 
     /// Records one request as a process of its own.
@@ -211,11 +296,7 @@ impl Pinned {
 }
 
 fn refused(refusal: Refusal) -> Step {
-    match (refusal.reason(), refusal.end) {
-        // "Beyond the end" states the end as exact, and is held to that.
-        (Reason::OutOfRange, Some(end)) => Step::Ok(Reply::End { end }),
-        (reason, known_end) => Step::Fail { error: format!("{reason:?}: {refusal}"), known_end },
-    }
+    Step::Fail { error: format!("{:?}: {refusal}", refusal.reason()), known_end: refusal.end }
 }
 
 fn never_sent(status: &Status) -> bool {

@@ -12,6 +12,15 @@ use crate::{
     payload::Values,
 };
 
+/// What each workload must manage, both before the faults and after them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feat {
+    KafkaProduce,
+    KafkaFetch,
+    GroupCommit,
+    Trim,
+}
+
 #[derive(Clone)]
 pub struct Recorder {
     began: Instant,
@@ -23,6 +32,7 @@ struct State {
     history: History,
     values: Values,
     processes: u32,
+    awaited: Vec<Feat>,
     acknowledged: BTreeMap<u32, u64>,
     acknowledged_ends: BTreeMap<u32, u64>,
     polled_ends: BTreeMap<u32, u64>,
@@ -52,10 +62,10 @@ impl Recorder {
     }
 
     /// The fewest batches that any of these partitions has acknowledged.
-    pub fn fewest_acknowledged(&self, partitions: u32) -> u64 {
+    pub fn fewest_acknowledged(&self, partitions: impl Iterator<Item = u32>) -> u64 {
         let state = self.state.lock();
         let count = |partition| state.acknowledged.get(&partition).copied().unwrap_or(0);
-        (0..partitions).map(count).min().unwrap_or(0)
+        partitions.map(count).min().unwrap_or(0)
     }
 
     /// How far the tailing consumers have come.
@@ -67,6 +77,20 @@ impl Recorder {
         let is_poll = matches!(call, Call::Poll { .. });
         let id = self.state.lock().history.invoke(self.now_ns(), actor, call);
         Pending { id, partition: actor.partition, is_poll, recorder: self.clone(), outcome: None }
+    }
+
+    /// Forgets what the workloads have managed so far.
+    pub fn await_feats(&self) {
+        self.state.lock().awaited =
+            vec![Feat::KafkaProduce, Feat::KafkaFetch, Feat::GroupCommit, Feat::Trim];
+    }
+
+    pub fn achieve(&self, feat: Feat) {
+        self.state.lock().awaited.retain(|&awaited| awaited != feat);
+    }
+
+    pub fn awaited_feats(&self) -> Vec<Feat> {
+        self.state.lock().awaited.clone()
     }
 
     pub fn note(&self, note: Note) {

@@ -99,6 +99,10 @@ impl<'a> Testbed<'a> {
         self.cluster.addresses()
     }
 
+    pub fn kafka_addresses(&self) -> Vec<String> {
+        self.cluster.kafka_addresses()
+    }
+
     /// Does what an action says to the cluster. Returns details that the action itself lacks.
     pub fn perform(&mut self, action: &Action) -> Result<Option<String>> {
         self.expect_no_exit()?;

@@ -14,13 +14,17 @@ use futures_util::future::{join_all, select_ok, try_join_all};
 use tokio::{runtime::Runtime, time::sleep};
 
 use super::{
-    Options, TOPIC, Violation,
+    Options, TOPIC, TRIMMED_TOPIC, Violation,
     pinned::{Patience, Pinned},
     recorder::Recorder,
     testbed::Testbed,
     workload::Load,
 };
-use crate::{check::Anomaly, history::Step, schedule::World};
+use crate::{
+    check::Anomaly,
+    history::{Reply, Step},
+    schedule::World,
+};
 
 const POLL: Duration = Duration::from_millis(40);
 const ANSWER: Duration = Duration::from_secs(3);
@@ -32,6 +36,7 @@ const CALM_ELECTIONS: u32 = 2;
 pub struct Watch<'a> {
     runtime: &'a Runtime,
     nodes: Vec<Pinned>,
+    /// Not counting the trimmed one, which follows them.
     partitions: u32,
     patience: Duration,
 }
@@ -39,7 +44,7 @@ pub struct Watch<'a> {
 impl<'a> Watch<'a> {
     pub fn new(runtime: &'a Runtime, load: &Load, patience: Duration) -> Result<Self> {
         let _entered = runtime.enter();
-        let nodes = (1..).zip(&load.addresses).map(|(id, at)| Pinned::new(id, at, &load.recorder));
+        let nodes = (1..=load.addresses.len() as u32).map(|id| Pinned::new(id, load));
         Ok(Self {
             runtime,
             nodes: nodes.collect::<Result<_>>()?,
@@ -48,24 +53,40 @@ impl<'a> Watch<'a> {
         })
     }
 
-    /// Waits for the cluster to form, and creates the topic. Returns each partition's replicas.
+    /// Waits for the cluster to form, and creates the topics. Returns each partition's replicas.
     pub fn set_up(&self, testbed: &mut Testbed<'_>, options: &Options) -> Result<Vec<Vec<u32>>> {
         self.health(testbed)?;
-        let request = CreateTopicRequest {
-            name: TOPIC.into(),
-            partitions: Some(options.partitions),
-            replicas: Some(options.replicas),
-            timeout_ms: ANSWER.as_millis() as u32,
-            request_id: 1,
-            ..Default::default()
-        };
-        let routes =
-            self.until(testbed, Anomaly::NoProgress, "the topic was not created", async || {
-                self.nodes[0].create_topic(request.clone()).await?;
-                Ok(self.nodes[0].describe(ANSWER).await?.routes)
-            })?;
+        let mut replicas = Vec::new();
+        for (request_id, name, partitions) in
+            [(1, TOPIC, options.partitions), (2, TRIMMED_TOPIC, 1)]
+        {
+            let request = CreateTopicRequest {
+                name: name.into(),
+                partitions: Some(partitions),
+                replicas: Some(options.replicas),
+                timeout_ms: ANSWER.as_millis() as u32,
+                request_id,
+                ..Default::default()
+            };
+            let routes =
+                self.until(testbed, Anomaly::NoProgress, "a topic was not created", async || {
+                    self.nodes[0].create_topic(request.clone()).await?;
+                    Ok(self.nodes[0].describe(name, ANSWER).await?.routes)
+                })?;
+            replicas.extend(routes.into_iter().map(|route| route.replicas));
+        }
         self.health(testbed)?;
-        Ok(routes.into_iter().map(|route| route.replicas).collect())
+        Ok(replicas)
+    }
+
+    /// Every workload succeeds once more.
+    pub fn feats(&self, testbed: &mut Testbed<'_>, recorder: &Recorder) -> Result<()> {
+        recorder.await_feats();
+        self.until(testbed, Anomaly::NoProgress, "a workload achieved nothing", async || {
+            let awaited = recorder.awaited_feats();
+            ensure!(awaited.is_empty(), "{awaited:?}");
+            Ok(())
+        })
     }
 
     /// Each partition's leader.
@@ -98,14 +119,15 @@ impl<'a> Watch<'a> {
     /// Every node finds every replica current.
     pub fn health(&self, testbed: &mut Testbed<'_>) -> Result<()> {
         self.until(testbed, Anomaly::NoProgress, "the cluster did not become healthy", async || {
-            for node in &self.nodes {
+            let asking = self.nodes.iter().map(async |node| {
                 let status = node
                     .status(false, ANSWER)
                     .await
                     .with_context(|| format!("node {}", node.node))?;
                 ensure!(status.healthy, "node {} says {}", node.node, complaints(&status));
-            }
-            Ok(())
+                Ok(())
+            });
+            try_join_all(asking).await.map(drop)
         })
     }
 
@@ -137,7 +159,7 @@ impl<'a> Watch<'a> {
         };
         let mut wait = PROBE;
         let mut waiting: Vec<u32> =
-            (0..self.partitions).filter(|&p| world.surely_live(p)).collect();
+            (0..=self.partitions).filter(|&p| world.surely_live(p)).collect();
         self.until(
             testbed,
             Anomaly::NoProgress,
@@ -196,16 +218,22 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    /// Reads every partition whole from each of its replicas.
+    /// Reads every partition whole from each of its replicas, and the group's pointers.
     pub fn final_reads(&self, testbed: &mut Testbed<'_>, replicas: &[Vec<u32>]) -> Result<()> {
         for node in &self.nodes {
             let held = || (0..).zip(replicas).filter(|(_, holders)| holders.contains(&node.node));
             self.until(testbed, Anomaly::NoProgress, "a final read failed", async || {
                 try_join_all(held().map(async |(partition, _)| {
-                    let read = node.final_read(partition, self.patience).await;
+                    let mut last = node.final_read(partition, self.patience).await;
+                    if let Step::Ok(Reply::Retained { .. }) = last {
+                        // The refusal names this replica's own start.
+                        last = node.read(partition, 0, Some(1), ANSWER).await;
+                    } else if matches!(last, Step::Ok(_)) && partition < self.partitions {
+                        last = node.pointer(partition, ANSWER).await;
+                    }
                     ensure!(
-                        matches!(read, Step::Ok(_)),
-                        "partition {partition} on node {}",
+                        matches!(last, Step::Ok(_)),
+                        "partition {partition} on node {}: {last:?}",
                         node.node
                     );
                     Ok(())
@@ -218,9 +246,12 @@ impl<'a> Watch<'a> {
 
     async fn leaders_seen_by(&self, node: &Pinned) -> Result<Vec<u32>> {
         let status = node.status(true, ANSWER).await?;
-        let ours = status.partitions.iter().filter(|partition| partition.topic == TOPIC);
+        let ours = status
+            .partitions
+            .iter()
+            .filter(|partition| [TOPIC, TRIMMED_TOPIC].contains(&partition.topic.as_str()));
         let leaders: Vec<u32> = ours.filter_map(|partition| partition.leader).collect();
-        ensure!(leaders.len() == self.partitions as usize, "{}", complaints(&status));
+        ensure!(leaders.len() == self.partitions as usize + 1, "{}", complaints(&status));
         Ok(leaders)
     }
 
@@ -252,7 +283,7 @@ fn complaints(status: &StatusResponse) -> String {
             group.replicas.iter().map(|r| format!("{} {:?} at {}", r.node, r.state(), r.end));
         let name = match group.topic.as_str() {
             "" => "metadata".into(),
-            _ => format!("partition {}", group.partition),
+            topic => format!("{topic}/{}", group.partition),
         };
         let leader = group.leader.map_or("frozen".into(), |leader| format!("led by {leader}"));
         format!("{name} {leader} ({})", replicas.collect::<Vec<_>>().join(", "))

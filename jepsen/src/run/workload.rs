@@ -1,12 +1,15 @@
-//! The clients that run throughout: pinned ones at every node, and ones that
-//! follow leaders for every partition.
+//! The clients that run throughout: pinned ones at every node, ones that follow
+//! leaders for every partition, Kafka's, a group's members, and one that trims.
 //!
 //! Invariant: they live on a runtime of their own, so dropping a [`Workload`]
 //! ends them as a kill would: at once, with every connection closed and
 //! nothing flushed. Each waits for its outcome before it goes on, so a slow
 //! machine gets less load, not a backlog.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -14,14 +17,18 @@ use rand::{Rng, RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::{runtime::Runtime, time::sleep};
 
 use super::{
-    following,
+    TOPIC, following, kafka, members,
     pinned::{Patience, Pinned},
-    recorder::Recorder,
+    recorder::{Feat, Recorder},
 };
+use crate::history::{Reply, Step};
 
 /// Short enough that requests begin and are given up within one outage.
 const PINNED_WAIT_MS: std::ops::Range<u64> = 80..350;
 const MOST_SETBACKS: u32 = 7;
+const GROUP_MEMBERS: usize = 2;
+const PACES_A_TRIM: usize = 8;
+const TRIMMER_WAIT: Duration = Duration::from_secs(1);
 
 /// What every client is given.
 #[derive(Clone)]
@@ -29,9 +36,23 @@ pub struct Load {
     pub recorder: Recorder,
     /// The nodes' addresses for clients, in order of id.
     pub addresses: Vec<String>,
+    pub kafka_addresses: Vec<String>,
+    /// Of the topic that keeps everything.
     pub partitions: u32,
     /// The mean time between one client's requests.
     pub pace: Duration,
+}
+
+impl Load {
+    /// In the history, the trimmed topic's one partition comes after the others.
+    pub fn trimmed(&self) -> u32 {
+        self.partitions
+    }
+
+    /// Every partition of the history.
+    pub fn all(&self) -> RangeInclusive<u32> {
+        0..=self.trimmed()
+    }
 }
 
 /// One client's random choices.
@@ -60,7 +81,11 @@ impl Habits {
         (self.dice.random_range(1..=4), self.dice.random_ratio(1, 50))
     }
 
-    fn wait(&mut self) -> Duration {
+    pub fn node(&mut self, load: &Load) -> u32 {
+        self.dice.random_range(1..=load.addresses.len() as u32)
+    }
+
+    pub fn wait(&mut self) -> Duration {
         Duration::from_millis(self.dice.random_range(PINNED_WAIT_MS))
     }
 
@@ -88,8 +113,8 @@ impl Workload {
         };
         let entered = runtime.enter();
         let mut pinned = Vec::new();
-        for (node, address) in (1..).zip(&load.addresses) {
-            let client = Pinned::new(node, address, &load.recorder)?;
+        for node in 1..=load.addresses.len() as u32 {
+            let client = Pinned::new(node, load)?;
             tokio::spawn(write_to(client.clone(), load.clone(), habits()));
             tokio::spawn(read_from(client.clone(), load.clone(), habits()));
             pinned.push(client);
@@ -98,6 +123,12 @@ impl Workload {
             tokio::spawn(following::produce(load.clone(), partition, habits()));
             tokio::spawn(following::consume(load.clone(), partition, habits()));
         }
+        tokio::spawn(kafka::produce(load.clone(), habits()));
+        tokio::spawn(kafka::consume(load.clone(), habits()));
+        for _ in 0..GROUP_MEMBERS {
+            tokio::spawn(members::come_and_go(load.clone(), habits()));
+        }
+        tokio::spawn(trim(pinned.clone(), load.clone(), habits()));
         drop(entered);
         Ok(Self { pinned, habits: habits(), runtime })
     }
@@ -133,8 +164,9 @@ impl Workload {
     /// nodes. A node that answers has heard of every request given up before.
     pub fn catch_up(&self, nodes: &[u32]) {
         let clients = self.pinned.iter().filter(|client| nodes.contains(&client.node));
-        self.runtime
-            .block_on(join_all(clients.map(|client| client.describe(Duration::from_secs(5)))));
+        self.runtime.block_on(join_all(
+            clients.map(|client| client.describe(TOPIC, Duration::from_secs(5))),
+        ));
     }
 }
 
@@ -142,7 +174,7 @@ async fn write_to(client: Pinned, load: Load, mut habits: Habits) {
     loop {
         habits.rest().await;
         let (count, large) = habits.batch();
-        let partition = habits.dice.random_range(0..load.partitions);
+        let partition = habits.dice.random_range(load.all());
         let patience @ (Patience::Stated(wait) | Patience::Unstated(wait)) = habits.patience();
         habits.attempt(wait, client.append(partition, count, large, patience)).await;
     }
@@ -152,19 +184,46 @@ async fn read_from(client: Pinned, load: Load, mut habits: Habits) {
     loop {
         habits.rest().await;
         let (wait, dice) = (habits.wait(), &mut habits.dice);
-        let partition = dice.random_range(0..load.partitions);
+        let partition = dice.random_range(load.all());
         let end = load.recorder.acknowledged_end(partition);
         let recent = end.saturating_sub(dice.random_range(0..12));
         let any = dice.random_range(0..=end);
-        let question = dice.random_range(0..5);
+        let question = dice.random_range(0..6);
         let asking = async {
             match question {
                 0 => client.read(partition, recent, None, wait).await,
                 1 => client.read(partition, recent, Some(end), wait).await,
                 2 => client.read(partition, any, Some(end.min(any + 8)), wait).await,
+                3 if partition == load.trimmed() => client.start(partition, wait).await,
+                3 => client.pointer(partition, wait).await,
                 _ => client.end(partition, wait).await,
             }
         };
         habits.attempt(wait, asking).await;
+    }
+}
+
+/// Reads the trimmed partition from its start, and then trims some of what it read.
+async fn trim(nodes: Vec<Pinned>, load: Load, mut habits: Habits) {
+    let partition = load.trimmed();
+    loop {
+        for _ in 0..PACES_A_TRIM {
+            habits.rest().await;
+        }
+        let client = &nodes[habits.node(&load) as usize - 1];
+        let Step::Ok(Reply::Start { start }) = client.start(partition, TRIMMER_WAIT).await else {
+            continue;
+        };
+        let end = load.recorder.acknowledged_end(partition);
+        if end <= start {
+            continue;
+        }
+        let before = habits.dice.random_range(start + 1..=end);
+        if let Step::Ok(Reply::Records { .. }) =
+            client.read(partition, start, Some(before), TRIMMER_WAIT).await
+            && let Step::Ok(_) = client.trim(partition, before, TRIMMER_WAIT).await
+        {
+            load.recorder.achieve(Feat::Trim);
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Small made-up histories that the checkers must pass, or must flag.
 
+mod positions;
+
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
 use super::{Anomaly::*, *};
