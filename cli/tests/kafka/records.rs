@@ -31,6 +31,7 @@ fn on_a_healthy_cluster() {
         a_fetch_waits_for_min_bytes,
         pipelined_writes_keep_their_order_through_any_node,
         a_repeated_batch_is_written_once,
+        an_unknown_producer_carries_on_unless_its_last_batch_failed,
         every_timestamp_finds_its_record,
         lookups_use_the_records_and_not_the_header,
         a_trimmed_log_says_where_it_starts,
@@ -285,6 +286,23 @@ fn a_repeated_batch_is_written_once(cluster: &TestCluster) {
     let anonymous = forged(&one("v"), |batch| batch[51..57].fill(0));
     assert_eq!(kafka.produce("once", anonymous.clone()), Ok(6));
     assert_eq!(kafka.produce("once", anonymous), Ok(7));
+}
+
+/// As after its topic was deleted and made again. A refusal here is fatal to librdkafka.
+fn an_unknown_producer_carries_on_unless_its_last_batch_failed(cluster: &TestCluster) {
+    let mut kafka = connect(cluster, 1);
+    kafka.create("anew", 1, &[("max.message.bytes", "200")]);
+    let stamped = |id, sequence, bytes| {
+        let stamp = Some(Stamp { id, epoch: 0, sequence });
+        batch_of(&[record(1, vec![0; bytes])], Compression::None, stamp)
+    };
+    (7..12).for_each(|sequence| kafka.submit(&production("anew", 0, stamped(1, sequence, 1))));
+    (0..5).for_each(|offset| assert_eq!(kafka.outcome(), Ok(offset)));
+
+    assert_eq!(kafka.produce("anew", stamped(2, 0, 200)), Err(ErrorCode::MESSAGE_TOO_LARGE));
+    let overtaking = kafka.produce("anew", stamped(2, 1, 1));
+    assert_eq!(overtaking, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(kafka.produce("anew", stamped(2, 0, 1)), Ok(5));
 }
 
 fn every_timestamp_finds_its_record(cluster: &TestCluster) {

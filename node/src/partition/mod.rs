@@ -26,7 +26,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-pub(crate) use self::gate::{Write, no_quorum};
+pub(crate) use self::{
+    gate::{Write, no_quorum},
+    state::NOTHING_MISSING,
+};
 use self::{
     command::Action,
     gate::{Answer, Gate, Sender, Ticket, Waiting},

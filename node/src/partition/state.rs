@@ -18,6 +18,10 @@ use crate::wire::{BatchRecord, PartitionCheckpoint, ProducerRecord, Sizes};
 
 /// Lower ids are those of Kafka's producers, which know nothing of marks.
 const FIRST_NATIVE_PRODUCER: i64 = 1 << 62;
+/// In place of a mark: the node that took this Kafka batch knows of no earlier one that failed.
+/// So an unknown producer's earlier batches went to a topic that has since been made anew.
+pub(crate) const NOTHING_MISSING: u64 = u64::MAX;
+
 const MAX_PRODUCERS: usize = 10_000;
 /// This many are kept however long they have been idle, which also limits the harm of a
 /// leader whose clock jumps ahead.
@@ -57,7 +61,11 @@ impl State {
         let epoch = i32::from(stamp.epoch);
         let expected = match self.producers.get(&stamp.id) {
             // As in Kafka, one that may have been forgotten carries on from where it is.
-            None if stamp.id < FIRST_NATIVE_PRODUCER && self.forgotten_through > 0 => stamp.sequence,
+            None if stamp.id < FIRST_NATIVE_PRODUCER
+                && (self.forgotten_through > 0 || mark == NOTHING_MISSING) =>
+            {
+                stamp.sequence
+            }
             None if mark < self.forgotten_through => return Verdict::Forgotten,
             None => 0,
             Some(known) if known.epoch > epoch => return Verdict::Sealed,
@@ -76,7 +84,13 @@ impl State {
     }
 
     /// Adds a batch of the current command, and returns its offset.
-    pub(super) fn add(&mut self, stamp: Option<Stamp>, count: u32, bytes: usize, time_ms: i64) -> Offset {
+    pub(super) fn add(
+        &mut self,
+        stamp: Option<Stamp>,
+        count: u32,
+        bytes: usize,
+        time_ms: i64,
+    ) -> Offset {
         let offset = self.end;
         self.sizes.add(offset, bytes);
         self.end = offset.plus(count);

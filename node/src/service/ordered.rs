@@ -7,12 +7,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Weak},
+    sync::Arc,
     time::Duration,
 };
 
 use asof_proto::{
     GroupId,
+    batch::{Batch, Stamp},
     v1::{Committed, Reason, append_request::Payload},
 };
 use bytes::Bytes;
@@ -25,7 +26,7 @@ use tokio::{
 use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
 use crate::{
     Node,
-    partition::Write,
+    partition::{NOTHING_MISSING, Write},
     wire::{TopicRecord, reply},
 };
 
@@ -43,12 +44,21 @@ struct Lane {
     in_flight: BTreeSet<u64>,
     /// The latest that is, or may be, in the log.
     written: u64,
+    /// The earliest of the producer's batches that did not commit.
+    failed: Option<Stamp>,
+}
+
+impl Lane {
+    fn has_failed_before(&self, stamp: Stamp) -> bool {
+        let is_same = |failed: &Stamp| (failed.id, failed.epoch) == (stamp.id, stamp.epoch);
+        self.failed.filter(is_same).is_some_and(|failed| failed.sequence < stamp.sequence)
+    }
 }
 
 /// The order of one sender's batches.
 #[derive(Default)]
 pub(crate) struct Lanes {
-    lanes: BTreeMap<GroupId, Weak<Mutex<Lane>>>,
+    lanes: BTreeMap<GroupId, Arc<Mutex<Lane>>>,
     count: u64,
 }
 
@@ -56,11 +66,10 @@ impl Lanes {
     fn join(&mut self, group: GroupId) -> Place {
         self.count += 1;
         if self.count.is_multiple_of(SWEEP_EVERY) {
-            self.lanes.retain(|_, lane| lane.strong_count() > 0);
+            self.lanes
+                .retain(|_, lane| Arc::strong_count(lane) > 1 || lane.lock().failed.is_some());
         }
-        let known = self.lanes.entry(group).or_default();
-        let lane = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&lane);
+        let lane = self.lanes.entry(group).or_default().clone();
         let place = Place { lane, number: self.count, wake: Arc::default() };
         place.step_back();
         place
@@ -124,6 +133,17 @@ impl Place {
         lane.waiting.keys().take(1).chain(lane.in_flight.first()).any(|&n| n < self.number)
     }
 
+    fn follows_failure(&self, stamp: Stamp) -> bool {
+        self.lane.lock().has_failed_before(stamp)
+    }
+
+    fn mark_failed(&self, stamp: Stamp) {
+        let mut lane = self.lane.lock();
+        if !lane.has_failed_before(stamp) {
+            lane.failed = Some(stamp);
+        }
+    }
+
     fn mark_written(&self) {
         self.change(|lane| lane.written = lane.written.max(self.number));
     }
@@ -165,7 +185,14 @@ impl Node {
         let memory = append.deadline.within(self.memory.reserve(append.batch.len())).await;
         let (node, place) = (self.clone(), lanes.join(append.target.group));
         async move {
-            let outcome = node.persist(append, memory.ok_or_else(overloaded)??, &place).await;
+            let stamp = Batch::parse(append.batch.clone()).ok().and_then(|batch| batch.stamp());
+            let outcome = match memory.unwrap_or_else(|| Err(overloaded())) {
+                Ok(memory) => node.persist(append, memory, &place).await,
+                Err(refusal) => Err(refusal.into()),
+            };
+            if let (Err(_), Some(stamp)) = (&outcome, stamp) {
+                place.mark_failed(stamp);
+            }
             if !matches!(outcome, Err(CallError::Refused(_))) {
                 place.mark_written();
             }
@@ -183,12 +210,12 @@ impl Node {
             self.prepare(&topic, Some(Payload::Batch(batch))).await?;
         let hold_until = deadline.refuse_at.min(Instant::now() + HOLD_LIMIT);
         let mut routes = self.host.watch_routes();
-        let mut doubt = None;
+        let (mut doubt, mut mark) = (None, 0);
         loop {
             // An attempt takes the batch's memory with it. Waiting for more could mean waiting
             // for those behind it, so later attempts are bounded by the sender's window alone.
             let share = memory.split(memory.num_permits()).ok_or_else(overloaded)?;
-            let write = Write::Batch { batch: batch.clone(), max_timestamp, mark: 0 };
+            let write = Write::Batch { batch: batch.clone(), max_timestamp, mark };
             let error = match self.write(&target, write, deadline, share, place.turn()).await {
                 Ok(reply::Kind::Committed(at)) => return Ok(Committed { append_time, ..at }),
                 Ok(_) => return Err(unexpected()),
@@ -198,7 +225,12 @@ impl Node {
                 CallError::Refused(refusal) => match refusal.reason() {
                     Reason::Frozen | Reason::Busy => true,
                     // The missing batch may be about to be tried again.
-                    Reason::OutOfSequence => place.has_predecessor(),
+                    Reason::OutOfSequence if place.has_predecessor() => true,
+                    // Or there is none, and the partition has never seen the producer.
+                    Reason::OutOfSequence if mark != NOTHING_MISSING => {
+                        mark = NOTHING_MISSING;
+                        batch.stamp().is_some_and(|stamp| !place.follows_failure(stamp))
+                    }
                     _ => false,
                 },
                 // A stamp makes a repeat harmless, and a repeat learns what happened.
