@@ -164,7 +164,7 @@ fn a_group_resumes_after_a_restart_of_everything_without_a_gap() {
     assert_eq!(run(&cluster, "topic list --json").ok().json().len(), 1);
     let status = cluster.grpc(1).status().unwrap();
     let shards = status.partitions.iter().filter(|it| it.topic == "(groups)");
-    assert_eq!((status.topic_count, shards.count()), (1, 6));
+    assert_eq!((status.topic_count, status.partition_count, shards.count()), (1, 1, 6));
 }
 
 #[test]
@@ -236,7 +236,7 @@ fn a_consumer_that_was_left_behind_cannot_commit_and_joins_again() {
     produce(&cluster, 0, 0..3);
     let client = Client::builder(cluster.addresses()).timeout(support::PATIENCE).build().unwrap();
     let options = client.consumer("g", ["t"]).until(Stop::End);
-    let slow = options.rebalance_timeout(std::time::Duration::from_secs(1));
+    let slow = options.rebalance_timeout(std::time::Duration::from_secs(5));
     let mut slow_one = block_on(slow.clone().open()).unwrap();
     assert_eq!(block_on(slow_one.next()), Ok(Some(Event::Assigned(vec![("t".into(), 0)]))));
     assert!(matches!(block_on(slow_one.next()), Ok(Some(Event::Record(_)))));

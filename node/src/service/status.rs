@@ -88,7 +88,7 @@ impl Node {
             }
         };
         let nodes = self.nodes().into_iter().map(node_status).collect();
-        let partition_count = partitions.len() as u32;
+        let partition_count = topics.iter().map(|topic| topic.partitions).sum();
         let healthy = is_healthy(&metadata) && partitions.iter().all(is_healthy);
         partitions.retain(|partition| request.all || !is_healthy(partition));
         Ok(v1::StatusResponse {
