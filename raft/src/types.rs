@@ -17,6 +17,7 @@ openraft::declare_raft_types!(
         NodeId = ReplicaId,
         Node = (),
         LeaderId = LeaderId<u64, ReplicaId>,
+        AsyncRuntime = crate::adapter::runtime::Runtime,
 );
 
 pub(crate) type Raft = openraft::Raft<Types, crate::adapter::machine::Applier>;

@@ -78,7 +78,13 @@ impl Local {
         loop {
             let (log, read) = (self.log.clone(), read.clone());
             match blocking(&*self.shared.env, move || read(&log)).await {
-                Ok(value) => return Ok(value),
+                Ok(value) => {
+                    // A read that stops short of damage succeeds, and may be the last.
+                    if self.log.damaged().is_some() {
+                        self.wake();
+                    }
+                    return Ok(value);
+                }
                 // The same entry twice: the disk does not keep what is written there.
                 Err(ReadError::Damaged(id)) if mended == Some(id) => {
                     return Err(Unreadable::Damaged(id));

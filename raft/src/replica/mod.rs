@@ -24,7 +24,10 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{oneshot, watch},
+    sync::{
+        oneshot::{self, error::TryRecvError},
+        watch,
+    },
     task::JoinHandle,
     time::Instant,
 };
@@ -85,19 +88,33 @@ struct Inner {
 
 /// An entry that is in the leader's log.
 pub struct Proposal {
-    early: Option<ClientWriteResult<Types>>,
+    /// What `result` has already yielded, after which it must not be polled.
+    early: Result<ClientWriteResult<Types>, TryRecvError>,
     result: oneshot::Receiver<ClientWriteResult<Types>>,
     claim: watch::Receiver<Option<Term>>,
     term: Term,
 }
 
 impl Proposal {
+    /// For a write that openraft has dealt with. An error means that it was not appended.
+    fn new(
+        mut result: oneshot::Receiver<ClientWriteResult<Types>>,
+        claim: watch::Receiver<Option<Term>>,
+        term: Term,
+    ) -> Result<Self, NoQuorum> {
+        match result.try_recv() {
+            Ok(Err(ClientWriteError::ForwardToLeader(_))) => Err(NoQuorum::Unconfirmed),
+            early => Ok(Self { early, result, claim, term }),
+        }
+    }
+
     /// The entry's index and the machine's answer. `None` as soon as this node can no longer
     /// expect to learn the outcome: the entry may still commit, now or later.
     pub async fn committed(mut self) -> Option<(LogIndex, Bytes)> {
         let result = match self.early {
-            Some(result) => result,
-            None => tokio::select! {
+            Ok(result) => result,
+            Err(TryRecvError::Closed) => return None,
+            Err(TryRecvError::Empty) => tokio::select! {
                 biased;
                 result = self.result => result.ok()?,
                 _ = self.claim.wait_for(|&claim| claim != Some(self.term)) => return None,
@@ -262,15 +279,12 @@ impl Replica {
     /// never leave a hole between them. Call [`Self::confirm`] first.
     pub async fn propose(&self, term: Term, command: Command) -> Result<Proposal, NoQuorum> {
         let raft = self.raft().ok_or(NoQuorum::Unconfirmed)?;
-        let (responder, mut result) = ProgressResponder::complete_only();
+        let (responder, result) = ProgressResponder::complete_only();
         let write = raft.write(command).responder(responder).with_leader(term.0);
         write.await.map_err(|_| NoQuorum::Unconfirmed)?;
         // openraft takes requests in order, so it has dealt with the write once it runs this.
         drop(raft.with_raft_state(|_| ()).await);
-        match result.try_recv().ok() {
-            Some(Err(ClientWriteError::ForwardToLeader(_))) => Err(NoQuorum::Unconfirmed),
-            early => Ok(Proposal { early, result, claim: self.0.claim.subscribe(), term }),
-        }
+        Proposal::new(result, self.0.claim.subscribe(), term)
     }
 
     /// Applied entries from `from` on, about `max_bytes` of them. Damage is mended first.
@@ -334,5 +348,18 @@ impl Replica {
 
     pub(crate) async fn save_checkpoint(&self) {
         self.0.applier.save_checkpoint().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_that_openraft_dropped_as_it_stopped_has_an_unknown_outcome() {
+        let ((responder, result), claim) = (oneshot::channel(), watch::Sender::new(Some(Term(1))));
+        drop(responder);
+        let proposal = Proposal::new(result, claim.subscribe(), Term(1)).unwrap();
+        assert_eq!(proposal.committed().await, None);
     }
 }
