@@ -18,7 +18,7 @@ use super::{
     recorder::Recorder,
 };
 use crate::{
-    history::{Call, Reply, Step, Value},
+    history::{Call, Reply, Seen, Step, Value},
     payload,
 };
 
@@ -119,9 +119,12 @@ impl Client {
             partitions: vec![partition],
             timeout_ms: wait_ms,
         };
-        let ask = |node: Arc<Node>| async move {
+        let recorder = self.recorder.clone();
+        let floor = recorder.trims(partition, |trims| trims.reported);
+        let ask = move |node: Arc<Node>| async move {
             match node.offsets(request).await.map(|answer| answer.partitions[0]) {
-                Ok(v1::PartitionOffsets { end, leader: Some(_), .. }) => {
+                Ok(v1::PartitionOffsets { start, end, leader: Some(_), .. }) => {
+                    recorder.judge_start(partition, start, floor);
                     Step::Ok(Reply::End { end })
                 }
                 Ok(frozen) => Step::Fail { error: "frozen".into(), known_end: Some(frozen.end) },
@@ -133,12 +136,30 @@ impl Client {
 
     /// Reads a range, or to the end if `until` is absent.
     pub async fn read(&self, partition: u32, from: u64, until: Option<u64>, wait_ms: u32) -> Step {
-        let read = move |node| records(node, partition, from, until, wait_ms);
+        let (recorder, request) = (self.recorder.clone(), read_request(partition, from, wait_ms));
+        let read = move |node| async move {
+            match records(node, request, until).await {
+                Ok(read) => Step::Ok(read.into_reply(Vec::new())),
+                Err(refusal) => read_refused(&recorder, partition, from, refusal),
+            }
+        };
         self.operation(partition, Call::Read { from, until }, wait_ms, read).await
     }
 
+    /// Reads all that is retained, and puts what was archived before it.
     pub async fn final_read(&self, partition: u32, wait_ms: u32) -> Step {
-        let read = move |node| records(node, partition, 0, None, wait_ms);
+        let recorder = self.recorder.clone();
+        let floor = recorder.trims(partition, |trims| trims.reported);
+        let request = v1::ReadRequest { from: None, ..read_request(partition, 0, wait_ms) };
+        let read = move |node| async move {
+            records(node, request, None).await.map_or_else(refused, |read| {
+                recorder.judge_start(partition, read.from, floor);
+                let archived = recorder.trims(partition, |trims| {
+                    trims.archive.iter().take(read.from as usize).copied().collect()
+                });
+                Step::Ok(read.into_reply(archived))
+            })
+        };
         self.operation(partition, Call::FinalRead, wait_ms, read).await
     }
 
@@ -185,31 +206,53 @@ pub fn read_request(partition: u32, from: u64, timeout_ms: u32) -> v1::ReadReque
     v1::ReadRequest { topic: TOPIC.into(), partition, from, timeout_ms, ..Default::default() }
 }
 
-pub fn refused(refusal: Refusal) -> Step {
+fn refused(refusal: Refusal) -> Step {
+    Step::Fail { error: format!("{:?}: {refusal}", refusal.reason()), known_end: refusal.end }
+}
+
+/// The outcome of a read that was refused at the offset `from` or later.
+pub fn read_refused(recorder: &Recorder, partition: u32, from: u64, refusal: Refusal) -> Step {
+    let start = refusal.start.unwrap_or(0);
+    recorder.judge_start(partition, start, 0);
     match (refusal.reason(), refusal.end) {
+        (Reason::OutOfRange, _) if from < start => {
+            recorder.trace.count("trims: reads refused below the start", 1);
+            refused(refusal)
+        }
         // "Beyond the end" states the end as exact, and is held to that.
         (Reason::OutOfRange, Some(end)) => Step::Ok(Reply::End { end }),
-        (reason, known_end) => Step::Fail { error: format!("{reason:?}: {refusal}"), known_end },
+        _ => refused(refusal),
+    }
+}
+
+/// A read that has come to its end.
+struct Read {
+    from: u64,
+    records: Vec<Seen>,
+    as_of: u64,
+    end: Option<u64>,
+}
+
+impl Read {
+    fn into_reply(self, mut records: Vec<Seen>) -> Reply {
+        records.extend(self.records);
+        Reply::Records { records, as_of: self.as_of, end: self.end }
     }
 }
 
 async fn records(
     node: Arc<Node>,
-    partition: u32,
-    from: u64,
+    request: v1::ReadRequest,
     until: Option<u64>,
-    wait_ms: u32,
-) -> Step {
+) -> Result<Read, Refusal> {
     let bound = until.map_or(read_request::Until::UntilEnd(true), read_request::Until::UntilOffset);
-    let request = v1::ReadRequest { until: Some(bound), ..read_request(partition, from, wait_ms) };
-    let read = async {
-        let mut responses = node.read(request).await?;
-        let (mut records, mut as_of, mut end) = (Vec::new(), 0, None);
-        while let Some(response) = responses.try_next().await? {
-            records.extend(response.records.iter().map(payload::identify));
-            (as_of, end) = (as_of.max(response.as_of), end.or(response.until));
-        }
-        Ok(Reply::Records { records, as_of, end: end.filter(|_| until.is_none()) })
-    };
-    read.await.map_or_else(refused, Step::Ok)
+    let mut responses = node.read(v1::ReadRequest { until: Some(bound), ..request }).await?;
+    let first = responses.try_next().await?.expect("a read begins with its position");
+    let end = first.until.filter(|_| until.is_none());
+    let mut read = Read { from: first.next_offset, records: Vec::new(), as_of: first.as_of, end };
+    while let Some(response) = responses.try_next().await? {
+        read.records.extend(response.records.iter().map(payload::identify));
+        read.as_of = read.as_of.max(response.as_of);
+    }
+    Ok(read)
 }

@@ -200,6 +200,13 @@ impl Cluster {
                 ("disk: failed writes that stopped a node", true)
             }
             (_, Some(Ok(()))) => ("process: clean stops", true),
+            // It is restarted as a service manager would. A failure to open its store is not excused.
+            (_, Some(Err(_))) if machine.drive.has_hit_bad_block() && machine.store().is_some() => {
+                self.trace.count("disk: writes to a bad block that stopped a node", 1);
+                self.kill(node);
+                self.start(node);
+                return Ok(());
+            }
             (_, Some(Err(cause))) => {
                 self.kill(node);
                 return Err(cause);

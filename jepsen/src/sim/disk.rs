@@ -6,6 +6,7 @@ use std::{hash::Hash, io, sync::Arc};
 
 use asof_log::{Access, DirEntry, Disk, DiskFile, sim::SimDisk};
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use tokio::sync::watch;
 
 use super::trace::Trace;
@@ -39,6 +40,8 @@ enum Operation {
 struct Traps {
     armed: Option<Trap>,
     sprung: Option<Trap>,
+    /// A write has covered part of an unreadable block, and so failed.
+    has_hit_bad_block: bool,
 }
 
 impl Traps {
@@ -88,11 +91,15 @@ impl Drive {
     }
 
     pub fn set_trap(&self, trap: Option<Trap>) {
-        *self.traps.lock() = Traps { armed: trap, sprung: None };
+        *self.traps.lock() = Traps { armed: trap, ..Traps::default() };
     }
 
     pub fn sprung(&self) -> Option<Trap> {
         self.traps.lock().sprung
+    }
+
+    pub fn has_hit_bad_block(&self) -> bool {
+        self.traps.lock().has_hit_bad_block
     }
 
     pub fn set_hung(&self, is_hung: bool) {
@@ -173,7 +180,10 @@ impl DiskFile for Traced<(Arc<dyn DiskFile>, u32)> {
     fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
         let (file, name) = &self.inner;
         self.drive.attempt(Operation::Write, (name, position, crc32c::crc32c(bytes)))?;
-        file.write_at(bytes, position)
+        file.write_at(bytes, position).inspect_err(|error| {
+            self.drive.traps.lock().has_hit_bad_block |=
+                Errno::from_io_error(error) == Some(Errno::IO);
+        })
     }
 
     fn write_direct(&self, bytes: &[u8], position: u64) -> io::Result<()> {

@@ -74,6 +74,15 @@ impl Simulation {
         self.wait(async move { client.read(partition, from, Some(until), ANSWER_MS).await })
     }
 
+    /// Has one node trim all but the last `keep` records, until it says that it has.
+    pub fn trim(&mut self, node: u32, partition: u32, keep: u64) -> Result<(), Violation> {
+        self.until(Anomaly::NoProgress, "no trim was acknowledged", |sim| {
+            let client = sim.client(node);
+            let is_trimmed = sim.wait(async move { client.trim(partition, keep).await })?;
+            Ok(is_trimmed.then_some(()).ok_or(format!("by node {node}")))
+        })
+    }
+
     /// Each partition's leader, once `witness` knows them all.
     pub fn leaders(&mut self, witness: u32) -> Result<Vec<u32>, Violation> {
         self.until(Anomaly::NoProgress, "a partition lacks a leader", |sim| {
@@ -201,25 +210,37 @@ impl Simulation {
         Ok(())
     }
 
+    /// Reads again if a write whose sender has left commits meanwhile.
     pub(super) fn read_every_replica(&mut self) -> Result<(), Violation> {
         for (partition, nodes) in (0..).zip(self.replicas.clone()) {
-            for client in nodes.into_iter().map(|node| self.client(node)).collect::<Vec<_>>() {
-                self.until(Anomaly::NoProgress, "a final read failed", |sim| {
-                    let (node, client) = (client.node, client.clone());
-                    Ok(
-                        match sim
-                            .wait(async move { client.final_read(partition, ANSWER_MS).await })?
-                        {
-                            Step::Ok(Reply::Records { .. }) => Ok(()),
-                            outcome => {
-                                Err(format!("partition {partition} on node {node}: {outcome:?}"))
-                            }
-                        },
-                    )
-                })?;
-            }
+            self.until(Anomaly::NoProgress, "the final reads failed", |sim| {
+                let before = sim.end(1, partition)?;
+                for &node in &nodes {
+                    if let Err(why) = sim.read_replica(node, partition)? {
+                        return Ok(Err(format!("partition {partition} on node {node}: {why}")));
+                    }
+                }
+                let after = sim.end(1, partition)?;
+                let is_still = matches!(after, Step::Ok(_)) && after == before;
+                Ok(is_still.then_some(()).ok_or(format!("the end was {before:?}, then {after:?}")))
+            })?;
         }
         Ok(())
+    }
+
+    /// The replica serves all that is retained, and refuses the offset before it.
+    fn read_replica(&mut self, node: u32, partition: u32) -> Attempt<()> {
+        let client = self.client(node);
+        let outcome = self.wait(async move { client.final_read(partition, ANSWER_MS).await })?;
+        if !matches!(outcome, Step::Ok(Reply::Records { .. })) {
+            return Ok(Err(format!("{outcome:?}")));
+        }
+        let start = self.recorder.trims(partition, |trims| trims.reported);
+        let Some(trimmed) = start.checked_sub(1) else { return Ok(Ok(())) };
+        Ok(match self.read(node, partition, trimmed, start)? {
+            Step::Fail { error, .. } if error.starts_with("OutOfRange") => Ok(()),
+            outcome => Err(format!("the trimmed offset {trimmed} gives {outcome:?}")),
+        })
     }
 
     /// The latest term of each group, on the nodes that are up.

@@ -25,6 +25,7 @@ mod recorder;
 mod server;
 mod simulation;
 mod trace;
+mod trimmer;
 mod workload;
 
 use std::io;
@@ -69,6 +70,8 @@ pub struct Setup {
     pub disk_latency_ms: u64,
     /// A client creates and deletes a second topic throughout.
     pub churns_topics: bool,
+    /// A client trims partition 0 throughout.
+    pub trims: bool,
     /// Nodes and links fail while the cluster forms.
     pub forms_in_a_storm: bool,
     /// Every node's store.
@@ -99,6 +102,7 @@ impl Setup {
             disk_latency_ms: pick(&[1, 4, 15]).into(),
             churns_topics: pick(&[0, 1, 2, 3]) == 0,
             forms_in_a_storm: pick(&[0, 1, 2, 3, 4, 5, 6, 7]) == 0,
+            trims: pick(&[0, 1]) == 0,
             store,
             #[cfg(feature = "planted-bugs")]
             bug: None,

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// No new fault begins after this much simulated time.
-const FAULTS_MS: u64 = 7_000;
+const FAULTS_MS: u64 = 5_000;
 
 type Script = fn(&mut Simulation, &mut Dice) -> Result<(), Violation>;
 

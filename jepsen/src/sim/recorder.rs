@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::trace::Trace;
+use super::{trace::Trace, trimmer::Trims};
 use crate::{
     history::{Actor, Call, History, Note, OpId, Reply, Step, Value},
     payload::Values,
@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone)]
 pub struct Recorder {
-    trace: Trace,
+    pub trace: Trace,
     state: Arc<Mutex<State>>,
 }
 
@@ -24,6 +24,7 @@ struct State {
     values: Values,
     processes: u32,
     progress: BTreeMap<u32, Progress>,
+    trims: BTreeMap<u32, Trims>,
 }
 
 /// What a partition has acknowledged.
@@ -51,6 +52,10 @@ impl Recorder {
 
     pub fn progress(&self, partition: u32) -> Progress {
         self.state.lock().progress.get(&partition).copied().unwrap_or_default()
+    }
+
+    pub fn trims<T>(&self, partition: u32, with: impl FnOnce(&mut Trims) -> T) -> T {
+        with(self.state.lock().trims.entry(partition).or_default())
     }
 
     pub fn invoke(&self, actor: Actor, call: Call) -> Pending {

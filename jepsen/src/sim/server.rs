@@ -45,6 +45,7 @@ pub async fn serve(
         node: NodeId(env.node),
         nodes: (1..=env.setup.nodes).map(NodeId).collect(),
         client_address: format!("node-{}:7400", env.node),
+        kafka_address: format!("node-{}:9092", env.node),
         lost_its_files,
     };
     let run = async {
@@ -92,6 +93,7 @@ fn open_store(env: &SimEnv) -> Result<(Store, Worker, bool)> {
     let count = |what, times: usize| env.trace.count(what, times as u64);
     count("recovery: torn tails held in doubt", logs().filter_map(|log| log.doubt()).count());
     count("recovery: logs found damaged", logs().filter_map(|log| log.damaged()).count());
+    count("recovery: logs with their front dropped", logs().filter_map(|log| log.purged()).count());
     count("recovery: files set aside", lost_its_files.into());
     Ok((store, worker, lost_its_files))
 }

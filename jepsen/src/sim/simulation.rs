@@ -84,7 +84,7 @@ impl Simulation {
             let outcome = part(self);
             self.noting(outcome);
         }
-        self.cluster.trace.count("recovery: entries mended from peers", self.mended.values().sum());
+        self.cluster.trace.count("recovery: entries mended from peers", self.mended());
     }
 
     /// Moves a violation into the history, and says whether there was none.
@@ -102,6 +102,11 @@ impl Simulation {
     /// Whether the node's process exists, paused or not.
     pub fn is_up(&self, node: u32) -> bool {
         self.cluster.machines()[node as usize - 1].is_up()
+    }
+
+    /// How many entries had been mended from peers when the nodes were last asked for their health.
+    pub fn mended(&self) -> u64 {
+        self.mended.values().sum()
     }
 
     pub(super) fn client(&self, node: u32) -> Client {

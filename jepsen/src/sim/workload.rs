@@ -13,10 +13,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Dice, Setup,
-    client::{Client, read_request, refused},
+    client::{Client, read_refused, read_request},
     net::{CLIENTS, Net},
     producer::produce,
     recorder::Recorder,
+    trimmer::trim_for_ever,
 };
 use crate::{
     history::{Call, Reply, Step, Value},
@@ -77,6 +78,10 @@ pub async fn start(mut habits: Habits) {
         habits.spawn(consume(second, partition));
         habits.spawn(ask_single_nodes(third, partition));
     }
+    if habits.setup.trims {
+        let own = habits.another();
+        habits.spawn(trim_for_ever(own, 0));
+    }
     if habits.setup.churns_topics {
         let own = habits.another();
         habits.spawn(churn_topics(own));
@@ -118,18 +123,24 @@ async fn consume(mut habits: Habits, partition: u32) {
         let mut responses = habits.any_node().stream(read);
         for _ in 0..habits.dice.random_range(5..60) {
             let Ok(responses) = &mut responses else { break };
+            let mut seek = None;
             let outcome = match responses.next(POLL_WAIT_MS).await {
                 Ok(Ok(response)) => {
                     next = response.next_offset;
                     let records = response.records.iter().map(payload::identify).collect();
                     Step::Ok(Reply::Records { records, as_of: response.as_of, end: None })
                 }
-                Ok(Err(refusal)) => refused(refusal),
+                Ok(Err(refusal)) => {
+                    // Told that it has fallen below the start, it chooses to go on from there.
+                    seek = refusal.start.filter(|&start| next < start);
+                    read_refused(&recorder, partition, next, refusal)
+                }
                 Err(lost) => lost.into(),
             };
             let goes_on = matches!(outcome, Step::Ok(Reply::Records { .. }));
             pending.complete(outcome);
-            pending = recorder.invoke(actor, Call::Poll { seek: None });
+            next = seek.unwrap_or(next);
+            pending = recorder.invoke(actor, Call::Poll { seek });
             if !goes_on {
                 break;
             }

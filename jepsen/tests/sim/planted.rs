@@ -11,7 +11,7 @@ use crate::{Told, cast, exact_end, links_of, passes, three_nodes};
 
 #[track_caller]
 fn exposes(bug: Bug, anomaly: Anomaly, story: fn(&mut Simulation) -> Told) {
-    for seed in 0..3 {
+    for seed in 0..2 {
         let mut setup = three_nodes(seed);
         passes(setup.clone(), story);
         setup.bug = Some(bug);

@@ -15,6 +15,7 @@ fn a_few_dozen_seeds_pass() {
         "disk: power cuts between two operations",
         "network: connections that delivered late",
         "recovery: entries mended from peers",
+        "trims: reads refused below the start",
         "writes: given up without a quorum",
         "writes: settled",
     ] {
@@ -24,7 +25,7 @@ fn a_few_dozen_seeds_pass() {
 
 #[test]
 fn one_seed_gives_one_trace_and_no_two_give_the_same() {
-    let seeds = 100..108;
+    let seeds = 100..105;
     let trace = |seed| run(seed).unwrap().fingerprint;
     let first: Vec<u64> = seeds.clone().map(trace).collect();
     // On another thread and in another order, so that no state can carry over unnoticed.

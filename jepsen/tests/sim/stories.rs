@@ -144,3 +144,36 @@ fn a_record_damaged_on_every_replica_is_an_error_and_never_skipped() {
     let verdict = outcome.unwrap().verdict;
     assert!(verdict.counts.keys().eq(&[Anomaly::NoProgress]), "{verdict}");
 }
+
+#[test]
+fn a_replica_that_is_behind_a_trim_or_wiped_gets_every_retained_record() {
+    for is_wiped in [false, true] {
+        passes(three_nodes(9), |sim| {
+            let [a, _, c] = cast(sim)?;
+            sim.act([Kill(vec![c])])?;
+            (0..6).try_for_each(|_| sim.commit(a, 0).map(drop))?;
+            sim.trim(a, 0, 3)?;
+            sim.act(is_wiped.then_some(Wipe(c)))?;
+            sim.act([Hold(500)])
+        });
+    }
+}
+
+#[test]
+fn damage_that_a_read_stops_short_of_is_mended_unasked() {
+    passes(three_nodes(10), |sim| {
+        let [a, b, _] = cast(sim)?;
+        let offset = exact_end(sim, a)?;
+        sim.commit(a, 0)?;
+        let value = sim.commit(a, 0)?;
+        // A clean stop saves a checkpoint, so the restart reads neither entry.
+        sim.act([Hold(500), Stop(b)])?;
+        assert!(sim.rot(b, value));
+        sim.act([Start(vec![b]), Hold(1000), ExpectHealth])?;
+        assert_eq!(sim.mended(), 0);
+        assert!(matches!(sim.read(b, 0, offset, offset + 1)?, Step::Ok(_)));
+        sim.act([ExpectHealth])?;
+        assert_eq!(sim.mended(), 1);
+        Ok(())
+    });
+}
