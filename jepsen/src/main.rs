@@ -24,6 +24,9 @@ use asof_jepsen::{
 };
 use clap::{Args, Parser, Subcommand, builder::RangedU64ValueParser};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs real Asof clusters under faults, and checks what their clients saw.
 #[derive(Parser)]
 #[command(version)]
