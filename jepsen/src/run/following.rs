@@ -3,19 +3,19 @@
 //! Invariant: a process number covers exactly the writes whose order the library
 //! promises. The library chooses the batches, so each record is one append.
 
-use std::{iter, time::Duration};
+use std::time::Duration;
 
 use asof_client::{
     Client, Compression, Error, Header, Offset, Outcome, Producer, Record, Settlement, Start,
     StoredRecord, Token,
 };
 use asof_proto::v1;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use rand::{
     RngExt,
     seq::{IndexedRandom, SliceRandom},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     TOPIC,
@@ -32,7 +32,6 @@ const TIMEOUTS_MS: [u64; 3] = [300, 800, 4000];
 /// The small size makes a burst of records into several batches in flight.
 const BATCH_BYTES: [usize; 2] = [400, 1 << 20];
 const BURSTS_A_PRODUCER: usize = 50;
-const POLL_WAIT: Duration = Duration::from_millis(500);
 const RECORDS_A_POLL: usize = 256;
 
 pub async fn produce(load: Load, partition: u32, mut habits: Habits) -> Result<(), Error> {
@@ -129,11 +128,17 @@ pub async fn consume(load: Load, partition: u32, mut habits: Habits) -> Result<(
         let Ok(mut reader) = opening.open().await else { continue };
 
         let mut seek = Some(from);
-        while !habits.dice.random_ratio(1, 100) {
+        while !habits.dice.random_ratio(1, 50) {
             let pending = load.recorder.invoke(actor, Call::Poll { seek: seek.take() });
-            let first = timeout(POLL_WAIT, reader.next()).await.ok();
-            let items = first.into_iter().chain(iter::from_fn(|| reader.next().now_or_never()));
-            let seen = items.take(RECORDS_A_POLL).map(|item| match item {
+            // A poll takes all that arrives for a while. Resting instead would leave it
+            // one response a poll, and ever further behind.
+            let (due, mut items) = (Instant::now() + load.pace, Vec::new());
+            while items.len() < RECORDS_A_POLL
+                && let Ok(item) = timeout_at(due, reader.next()).await
+            {
+                items.push(item);
+            }
+            let seen = items.into_iter().map(|item| match item {
                 Some(Ok(record)) => Ok(incoming(record)),
                 Some(Err(error)) => Err(error.to_string()),
                 None => Err("its stream ended".into()),
@@ -154,7 +159,6 @@ pub async fn consume(load: Load, partition: u32, mut habits: Habits) -> Result<(
                     break;
                 }
             }
-            habits.rest().await;
         }
     }
 }
