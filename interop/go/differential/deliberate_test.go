@@ -41,8 +41,6 @@ var deliberate = []difference{
 	{"sequence repeated*.LogAppendTime", "some", "-1", "a repeat gets the first answer, and a CreateTime topic has no append time"},
 	{"sequence repeated from six batches back: *.ErrorCode", "OUT_OF_ORDER_SEQUENCE_NUMBER", "NONE", longerMemory},
 	{"sequence repeated from six batches back: *.BaseOffset", "-1", "2", longerMemory},
-	{"sequence 7 from a producer not seen before: *.ErrorCode", "NONE", "OUT_OF_ORDER_SEQUENCE_NUMBER", firstSequence},
-	{"sequence 7 from a producer not seen before: *.BaseOffset", "18", "-1", firstSequence},
 
 	// Reading.
 	{"a fetch session is granted", "true", "false", "fetch sessions are declined, which the protocol allows"},
@@ -68,7 +66,6 @@ const (
 	smallSegments   = "space is given back sooner"
 	startInRefusals = "a refusal has the log's start if the batch reached the partition, and the brokers check in different orders"
 	longerMemory    = "more than five batches of a producer are remembered"
-	firstSequence   = "until a partition has forgotten a producer, a first sequence above 0 proves that a batch is missing"
 	anyEpoch        = "any node can answer, so the client's idea of the leader is no reason to refuse"
 	neverPastTheEnd = "a pointer past the end would skip records that are yet to be written"
 )
