@@ -83,7 +83,7 @@ pub struct GroupProgress {
     pub end: Offset,
     /// Whether the partition has no leader with a quorum.
     pub is_frozen: bool,
-    /// The records from the pointer to the end.
+    /// The records from the pointer to the end, or without a pointer, all that are retained.
     pub lag: Option<u64>,
     /// The id of the member that reads it.
     pub member: Option<String>,

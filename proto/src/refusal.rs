@@ -28,7 +28,10 @@ impl From<Refusal> for Status {
             Reason::Frozen | Reason::Busy => Code::Unavailable,
             Reason::UnknownTopic | Reason::UnknownPartition => Code::NotFound,
             Reason::TopicExists => Code::AlreadyExists,
-            Reason::Invalid | Reason::InvalidTimestamp | Reason::CorruptBatch | Reason::TooLarge => Code::InvalidArgument,
+            Reason::Invalid
+            | Reason::InvalidTimestamp
+            | Reason::CorruptBatch
+            | Reason::TooLarge => Code::InvalidArgument,
             Reason::OutOfRange => Code::OutOfRange,
             Reason::OutOfSequence
             | Reason::ProducerSealed

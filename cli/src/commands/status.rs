@@ -125,7 +125,9 @@ async fn verify(client: &Client) -> Result<Vec<NodeVerification>, Failure> {
     let bar = progress_bar(None, "{spinner} verifying: {wide_msg}");
     let reports = client.verify(|reports| bar.set_message(tally(reports))).await?;
     bar.finish_and_clear();
-    say(format_args!("Verified {}: {}.", count(reports.len() as u64, "node"), tally(&reports)));
+    let checked =
+        reports.iter().filter(|it| it.checked_bytes > 0 || it.problems.is_empty()).count();
+    say(format_args!("Verified {}: {}.", count(checked as u64, "node"), tally(&reports)));
     Ok(reports)
 }
 

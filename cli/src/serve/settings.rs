@@ -9,8 +9,8 @@ use asof_proto::NodeId;
 use clap::{Args, builder::BoolishValueParser};
 
 use super::values::{
-    Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_file_bytes, parse_host, parse_id, parse_partitions,
-    parse_reachable,
+    Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_file_bytes, parse_host, parse_id,
+    parse_partitions, parse_reachable,
 };
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]

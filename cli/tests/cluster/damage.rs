@@ -106,6 +106,24 @@ fn the_same_record_damaged_on_all_three_is_an_error_and_never_skipped() {
     assert_everywhere(&cluster, &history());
 }
 
+#[test]
+fn damage_on_all_three_that_stops_the_replay_is_an_error_too() {
+    let mut cluster = stopped_cluster();
+    for id in cluster.ids() {
+        damage_record(&cluster, id, 15);
+        let files = paths_under(&cluster.node(id).spec.data.join(PARTITION_DIR));
+        let is_log =
+            |path: &PathBuf| path.extension().is_some_and(|kind| kind == "seg" || kind == "idx");
+        files
+            .iter()
+            .filter(|path| path.is_file() && !is_log(path))
+            .for_each(|path| fs::remove_file(path).unwrap());
+    }
+    cluster.launch(&[1, 2, 3]);
+    let consumed = cluster.asof("consume t --partition 0 --timeout 30s").run();
+    assert!(consumed.says("damaged").lines() == history()[..15]);
+}
+
 /// Harms one of a node's files in each way in turn, and has `status --verify` mend it.
 fn verify_mends(suffix: &str, missing_is_damage: bool) {
     let size = |path: &Path| fs::metadata(path).unwrap().len();

@@ -23,12 +23,15 @@ fn now_ms() -> i64 {
 fn trim(grpc: &Grpc, before: Option<u64>) -> Result<u64, Reason> {
     let request = TrimRequest { topic: "t".into(), before, timeout_ms: 30_000, ..<_>::default() };
     let trimmed = block_on(async { grpc.admin().trim(request).await });
-    trimmed.map(|reply| reply.into_inner().start).map_err(|s| Refusal::from_status(&s).unwrap().reason())
+    trimmed
+        .map(|reply| reply.into_inner().start)
+        .map_err(|s| Refusal::from_status(&s).unwrap().reason())
 }
 
 fn read(grpc: &Grpc, from: Option<From>) -> Result<Vec<(u64, String)>, Refusal> {
     let until = Some(Until::UntilEnd(true));
-    let request = ReadRequest { topic: "t".into(), from, until, timeout_ms: 30_000, ..<_>::default() };
+    let request =
+        ReadRequest { topic: "t".into(), from, until, timeout_ms: 30_000, ..<_>::default() };
     let (records, outcome) = grpc.read(request);
     outcome.map_err(|status| Refusal::from_status(&status).unwrap())?;
     let text = |value: Option<bytes::Bytes>| String::from_utf8(value.unwrap().into()).unwrap();
@@ -124,11 +127,13 @@ fn a_record_expires_only_with_all_those_before_it() {
 
     let Outcome::Refused(refusal) = append_at(&grpc, now + YEAR_MS, None) else { panic!() };
     assert_eq!(refusal.reason(), Reason::InvalidTimestamp);
+    assert!(matches!(append_at(&grpc, -1, None), Outcome::Refused(_)), "it would expire at once");
 }
 
 #[test]
 fn under_log_append_time_a_record_dated_years_ahead_expires() {
-    let cluster = with_settings("--set retention.ms=500 --set message.timestamp.type=LogAppendTime");
+    let cluster =
+        with_settings("--set retention.ms=500 --set message.timestamp.type=LogAppendTime");
     let Outcome::Committed(committed) = append_at(&cluster.grpc(1), now_ms() + 10 * YEAR_MS, None)
     else {
         panic!()
@@ -175,4 +180,30 @@ fn partitions_can_be_added_after_every_founder_was_replaced_but_never_removed() 
     assert_eq!(cluster.grpc(1).commit("t", 2, &["in a new partition"]), 0);
     assert_eq!(cluster.grpc(2).history("t", 0), ["first"]);
     cluster.asof("topic alter t --partitions 2").run().exits(3).says("cannot lose");
+}
+
+#[test]
+fn retention_that_waits_keeps_partitions_where_a_group_has_no_pointer_yet() {
+    let cluster = with_settings("--set retention.wait.for.groups=true");
+    let grpc = cluster.grpc(1);
+    grpc.commit("t", 0, &["read"]);
+    cluster.asof("consume t --group g --to-end --timeout 30s").ok();
+    cluster.asof("topic alter t --partitions 2 --timeout 30s").ok();
+    grpc.commit("t", 1, &["unread"]);
+    cluster.asof("topic alter t --set retention.ms=0").ok();
+    wait_until("what was read goes", || start(&cluster) == 1);
+    assert_eq!(cluster.asof("group describe g --json").ok().json()[0]["lag"], 1);
+    assert_eq!(cluster.asof("consume t --group g --to-end --timeout 30s").ok().lines(), ["unread"]);
+}
+
+#[test]
+fn a_group_that_starts_at_the_end_reads_an_added_partition_from_its_start() {
+    let cluster = cluster_with(&["old"]);
+    let mut member =
+        cluster.asof("consume t --group g --from latest --count 1 --timeout 30s").spawn();
+    let describe = || cluster.asof("group describe g --json").run();
+    wait_until("the member has joined", || describe().text().contains("stable"));
+    cluster.asof("topic alter t --partitions 2 --timeout 30s").ok();
+    cluster.grpc(1).commit("t", 1, &["new"]);
+    assert_eq!(member.line(), "new");
 }

@@ -24,7 +24,8 @@ fn a_flag_overrides_a_variable_which_overrides_the_file() {
     let (dir, port) = (scratch_dir(), Port::reserve().unwrap());
     let config = dir.path().join("asof.toml");
     let text = format!("\u{feff}id = 7\r\ndata = 'here'\r\nlisten = '{port}'\r\n");
-    fs::write(&config, text + "kafka-listen = '127.0.0.1:0'\r\nhttp-listen = '127.0.0.1:0'").unwrap();
+    fs::write(&config, text + "kafka-listen = '127.0.0.1:0'\r\nhttp-listen = '127.0.0.1:0'")
+        .unwrap();
 
     let serve = |flags: &str| asof(flags).arg("--config").arg(&config);
     let elsewhere = |name: &str| dir.path().join(name);

@@ -26,6 +26,7 @@ fn on_three_nodes() {
         a_member_lives_at_every_version,
         a_second_member_starts_a_generation_that_fences_the_first,
         offsets_are_kept_at_every_version,
+        the_offsets_that_kafkajs_resets_with_name_the_two_ends,
         members_that_never_finish_joining_do_not_block_a_group,
     );
     a_static_member_outlives_its_coordinator(&mut cluster);
@@ -145,6 +146,15 @@ fn committed(
     partitions
         .map(|p| checked(p.error_code, (p.committed_offset, p.metadata.unwrap())).unwrap())
         .collect()
+}
+
+fn the_offsets_that_kafkajs_resets_with_name_the_two_ends(cluster: &TestCluster) {
+    let (mut kafka, admin) = (connect(cluster, 2), Member::outsider("reset"));
+    for (sentinel, offset) in [(-1, 10), (-2, 0)] {
+        assert_eq!(admin.commit(&mut kafka, 5, sentinel), ErrorCode::NONE);
+        assert_eq!(committed(&mut kafka, 4, "reset", &[0]), [(offset, "note".to_owned())]);
+    }
+    assert_eq!(admin.commit(&mut kafka, 5, -3), ErrorCode::OFFSET_OUT_OF_RANGE);
 }
 
 fn describe(kafka: &mut Kafka, group: &str) -> describe_groups::Group {

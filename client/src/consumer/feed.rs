@@ -77,7 +77,10 @@ impl Feed {
     fn open_next(&mut self) {
         let (index, options) = (self.opened, &self.options);
         let pointer = &self.lanes[index].pointer;
-        let start = pointer.offset.map_or(options.start, |offset| Start::Offset(Offset(offset)));
+        let existed =
+            options.partitions_at_open.get(&pointer.topic) > Some(&(pointer.partition as usize));
+        let default = if existed { options.start } else { Start::Earliest };
+        let start = pointer.offset.map_or(default, |offset| Start::Offset(Offset(offset)));
         let reader = (options.client.reader(&pointer.topic, pointer.partition))
             .topic_id(pointer.topic_id)
             .from(start)

@@ -8,7 +8,12 @@ mod feed;
 mod range;
 mod session;
 
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use asof_proto::v1;
 use parking_lot::Mutex;
@@ -29,6 +34,8 @@ pub struct ConsumerBuilder {
     group: String,
     topics: BTreeSet<String>,
     start: Start,
+    /// How many partitions each topic had at the opening. `start` applies to those alone.
+    partitions_at_open: BTreeMap<String, usize>,
     stop: Stop,
     session_timeout: Duration,
     rebalance_timeout: Duration,
@@ -48,6 +55,7 @@ impl Client {
             group: group.into(),
             topics: topics.into_iter().map(Into::into).collect(),
             start: Start::default(),
+            partitions_at_open: BTreeMap::new(),
             stop: Stop::default(),
             session_timeout: DEFAULT_SESSION_TIMEOUT,
             rebalance_timeout: DEFAULT_REBALANCE_TIMEOUT,
@@ -95,12 +103,13 @@ impl ConsumerBuilder {
     }
 
     /// Checks that the topics exist, and starts joining the group.
-    pub async fn open(self) -> Result<Consumer, Error> {
+    pub async fn open(mut self) -> Result<Consumer, Error> {
         if self.topics.is_empty() {
             return Err(Error::InvalidInput("a consumer needs at least one topic".into()));
         }
         for topic in &self.topics {
-            self.client.describe(topic, self.client.plan()).await?;
+            let (described, _) = self.client.describe(topic, self.client.plan()).await?;
+            self.partitions_at_open.insert(topic.clone(), described.routes.len());
         }
         let member_id = Arc::<Mutex<String>>::default();
         let (sender, grants) = mpsc::channel(1);

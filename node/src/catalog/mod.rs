@@ -80,7 +80,10 @@ impl Catalog {
     }
 
     /// What `command` would make of its topic, were it applied now.
-    pub(crate) fn rehearse(&self, command: Kind) -> io::Result<Result<Option<TopicRecord>, Refusal>> {
+    pub(crate) fn rehearse(
+        &self,
+        command: Kind,
+    ) -> io::Result<Result<Option<TopicRecord>, Refusal>> {
         Ok(self.decide(command)?.map(|(topic, _)| topic))
     }
 
@@ -140,7 +143,11 @@ fn count_replicas(counters: &mut Counters, added: u64, nodes: usize) -> Result<(
     Ok(())
 }
 
-fn alter(existing: Option<TopicRecord>, change: wire::AlterTopic, mut counters: Counters) -> Decision {
+fn alter(
+    existing: Option<TopicRecord>,
+    change: wire::AlterTopic,
+    mut counters: Counters,
+) -> Decision {
     let mut topic = existing.ok_or_else(|| unknown_topic(&change.name))?;
     let was_immutable = topic.is_immutable();
     topic.settings.retain(|name, _| !change.reset.contains(name));
@@ -152,7 +159,10 @@ fn alter(existing: Option<TopicRecord>, change: wire::AlterTopic, mut counters: 
     topic.check_combination()?;
     let partitions = change.partitions.unwrap_or(topic.partitions);
     let added = partitions.checked_sub(topic.partitions).ok_or_else(|| {
-        invalid(format!("{:?} has {} partitions, and cannot lose any", topic.name, topic.partitions))
+        invalid(format!(
+            "{:?} has {} partitions, and cannot lose any",
+            topic.name, topic.partitions
+        ))
     })?;
     if added > 0 {
         let replicas = u64::from(added) * u64::from(topic.replicas);

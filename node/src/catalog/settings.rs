@@ -41,7 +41,8 @@ const WAIT_FOR_GROUPS: Setting = one_of("retention.wait.for.groups", BOOLEAN);
 const SEGMENT_MS: Setting = number("segment.ms", "86400000", 1..=i64::MAX);
 const SEGMENT_BYTES: Setting = number("segment.bytes", "134217728", 1..=i64::MAX);
 const TIMESTAMP_TYPE: Setting = one_of("message.timestamp.type", &["CreateTime", "LogAppendTime"]);
-const TIMESTAMP_AHEAD_MS: Setting = number("message.timestamp.after.max.ms", "3600000", 0..=i64::MAX);
+const TIMESTAMP_AHEAD_MS: Setting =
+    number("message.timestamp.after.max.ms", "3600000", 0..=i64::MAX);
 /// Every commit is on a majority, so any number up to that holds.
 const MIN_INSYNC: Setting = number("min.insync.replicas", "", 1..=3);
 
@@ -133,7 +134,8 @@ impl TopicRecord {
 
     /// Every setting, defaults included.
     pub(crate) fn all_settings(&self) -> BTreeMap<String, String> {
-        let defaults = ALL.iter().map(|setting| (setting.name.to_owned(), setting.default.to_owned()));
+        let defaults =
+            ALL.iter().map(|setting| (setting.name.to_owned(), setting.default.to_owned()));
         let majority = (MIN_INSYNC.name.to_owned(), self.majority().to_string());
         defaults.chain([majority]).chain(self.settings.clone()).collect()
     }

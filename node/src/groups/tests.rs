@@ -98,6 +98,8 @@ fn the_lowest_pointers_follow_deletions() {
     assert_eq!(story.offsets(Call::Delete("h".into())), Ok(vec![]));
     assert_eq!(story.offsets(Call::Delete("h".into())), Err(Ground::GroupNotFound));
     assert_eq!(story.offsets(Call::Lowest(16)), Ok(vec![3, 8]));
+    story.call(commit("late", false, vec![at(16, 1, 7)]));
+    assert_eq!(story.offsets(Call::Lowest(16)), Ok(vec![0, 7]), "it has read none of partition 0");
     story.coordinator.handle_topic_deleted(TopicId(16));
     assert_eq!(story.offsets(all("g")), Ok(vec![1]));
     story.fail_over();

@@ -1,7 +1,7 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete: a group's committed offsets.
 
 use asof_kafka::{ErrorCode, offset_commit, offset_delete, offset_fetch};
-use asof_proto::v1;
+use asof_proto::v1::{self, Reason, seek_request::To};
 
 use super::{
     Door, distinct, each,
@@ -17,12 +17,25 @@ fn codes(pointers: Vec<v1::Pointer>, rest: ErrorCode) -> impl Iterator<Item = Er
     pointers.into_iter().map(|p| objected(p.objection.as_ref())).chain(std::iter::repeat(rest))
 }
 
+fn commit_response(
+    topics: Vec<offset_commit::Topic>,
+    mut codes: impl Iterator<Item = ErrorCode>,
+) -> offset_commit::Response {
+    use offset_commit::{PartitionResponse, Response, TopicResponse};
+    let topics = topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(asked, error_code)| {
+            PartitionResponse { partition_index: asked.partition_index, error_code }
+        });
+        TopicResponse { partitions: partitions.collect(), name: topic.name }
+    });
+    Response { throttle_time_ms: 0, topics: topics.collect() }
+}
+
 impl Door {
     pub(super) async fn offset_commit(
         &self,
         request: offset_commit::Request,
     ) -> offset_commit::Response {
-        use offset_commit::{PartitionResponse, Response, TopicResponse};
         let pointers = request.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|asked| v1::Pointer {
                 topic: topic.name.clone(),
@@ -33,6 +46,27 @@ impl Door {
                 ..v1::Pointer::default()
             })
         });
+        let mut pointers: Vec<_> = pointers.collect();
+        let asked = request.topics.iter().flat_map(|topic| &topic.partitions);
+        for (pointer, asked) in pointers.iter_mut().zip(asked) {
+            // KafkaJS resets a group by committing ListOffsets' names for the two ends.
+            let to = match asked.committed_offset {
+                -2 => To::Earliest(true),
+                -1 => To::Latest(true),
+                _ => continue,
+            };
+            match self.node.resolve_end(&pointer.topic, pointer.partition, to).await {
+                Ok(offset) => pointer.offset = offset,
+                Err(refusal) if matches!(refusal.reason(), Reason::Frozen | Reason::Busy) => {
+                    return commit_response(
+                        request.topics,
+                        codes(Vec::new(), Failure::of_group(refusal.into()).code),
+                    );
+                }
+                // The commit names what is wrong with the topic or partition.
+                Err(_) => {}
+            }
+        }
         let commit = v1::CommitRequest {
             group: request.group_id,
             member: Some(v1::Membership {
@@ -40,22 +74,16 @@ impl Door {
                 instance_id: request.group_instance_id,
                 generation: request.generation_id_or_member_epoch,
             }),
-            pointers: pointers.collect(),
+            pointers,
             // A commit is the only seek that Kafka has.
             rewind: true,
             timeout_ms: 0,
         };
-        let mut codes = match self.node.commit_pointers(commit).await {
+        let codes = match self.node.commit_pointers(commit).await {
             Ok(committed) => codes(committed.pointers, ErrorCode::REQUEST_TIMED_OUT),
             Err(error) => codes(Vec::new(), Failure::of_group(error).code),
         };
-        let topics = request.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut codes).map(|(asked, error_code)| {
-                PartitionResponse { partition_index: asked.partition_index, error_code }
-            });
-            TopicResponse { partitions: partitions.collect(), name: topic.name }
-        });
-        Response { throttle_time_ms: 0, topics: topics.collect() }
+        commit_response(request.topics, codes)
     }
 
     pub(super) async fn offset_fetch(

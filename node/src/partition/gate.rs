@@ -49,7 +49,9 @@ pub(crate) enum Write {
         epoch: i16,
         mark: u64,
     },
-    Trim { before: Offset },
+    Trim {
+        before: Offset,
+    },
     /// Drop the log before the start.
     Fold,
 }
@@ -151,7 +153,9 @@ impl Gate {
         while confirmed.is_ok() && !waiting.is_empty() {
             if let Some(fold) = waiting.pop_front_if(|next| matches!(next.write, Write::Fold)) {
                 match self.fold(term).await {
-                    true => fold.sender.answer(Answer::Final(Ok(reply::Kind::Done(<_>::default())))),
+                    true => {
+                        fold.sender.answer(Answer::Final(Ok(reply::Kind::Done(<_>::default()))))
+                    }
                     false => fold.sender.refuse(no_quorum(NoQuorum::Unconfirmed)),
                 }
                 continue;
@@ -183,7 +187,8 @@ impl Gate {
     fn draft(&self, term: Term, tip: &mut State, waiting: &mut VecDeque<Waiting>) -> Option<Draft> {
         let time_ms = self.host.env().wall_clock_ms();
 
-        if let Some(alone) = waiting.pop_front_if(|next| !matches!(next.write, Write::Batch { .. })) {
+        if let Some(alone) = waiting.pop_front_if(|next| !matches!(next.write, Write::Batch { .. }))
+        {
             let sender = alone.sender.admit()?;
             let (body, answer) = match alone.write {
                 Write::Seal { producer, epoch, mark } => (
@@ -226,8 +231,12 @@ impl Gate {
             let offset = tip.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
             batch.write_stamped(&mut body, offset, i32::try_from(term.0).unwrap_or(i32::MAX));
             (span.end, span.max_timestamp) = (tip.end, span.max_timestamp.max(max_timestamp));
-            let committed =
-                Committed { offset: offset.0, count: batch.count(), mark: tip.mark + 1, append_time: None };
+            let committed = Committed {
+                offset: offset.0,
+                count: batch.count(),
+                mark: tip.mark + 1,
+                append_time: None,
+            };
             senders.push((sender, reply::Kind::Committed(committed)));
         }
         if senders.is_empty() {

@@ -26,15 +26,15 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-pub(crate) use self::{
-    gate::{Write, no_quorum},
-    state::NOTHING_MISSING,
-};
 use self::{
     command::Action,
     gate::{Answer, Gate, Sender, Ticket, Waiting},
     state::{State, Verdict},
     trim::LastFold,
+};
+pub(crate) use self::{
+    gate::{Write, no_quorum},
+    state::NOTHING_MISSING,
 };
 use crate::{
     service::{CallError, Deadline},
@@ -135,6 +135,11 @@ impl Partition {
         *self.ledger.position.borrow()
     }
 
+    /// Whether damage that no peer can mend has stopped the replay of its log.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.replica.health() == asof_raft::Health::Damaged && !self.replica.is_running()
+    }
+
     /// Waits until the partition is known to be committed as far as `end`.
     pub(crate) async fn wait_for_end(&self, end: Offset) -> Result<(), Unreadable> {
         let mut position = self.ledger.position.subscribe();
@@ -190,7 +195,7 @@ impl Partition {
                 let state = self.ledger.state.lock();
                 if let Verdict::Repeat(offset) = state.judge(stamp, count, u64::MAX) {
                     let (offset, mark) = (offset.0, state.mark);
- let committed = Committed { offset, count, mark, append_time: None };
+                    let committed = Committed { offset, count, mark, append_time: None };
                     return Ok(reply::Kind::Committed(committed));
                 }
             }

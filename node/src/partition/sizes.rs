@@ -20,7 +20,8 @@ impl Sizes {
             self.milestones.push(Milestone { offset: offset.0, written_before: self.written });
         }
         if self.milestones.len() as u64 > 2 * STEPS {
-            self.milestones.dedup_by(|later, kept| later.written_before - kept.written_before < step);
+            self.milestones
+                .dedup_by(|later, kept| later.written_before - kept.written_before < step);
         }
         self.written += bytes as u64;
     }

@@ -46,7 +46,8 @@ impl Partition {
         let state = self.ledger.state.lock();
         let waste = state.sizes.trimmed.saturating_sub(last.trimmed_bytes);
         let is_overdue = last.at.elapsed() >= Duration::from_millis(retention.reclaim_after_ms);
-        let enough = state.sizes.retained().max(SMALL_FOLD_BYTES).min(retention.reclaim_after_bytes);
+        let enough =
+            state.sizes.retained().max(SMALL_FOLD_BYTES).min(retention.reclaim_after_bytes);
         waste >= enough || (waste > 0 && is_overdue)
     }
 }

@@ -144,7 +144,9 @@ impl Node {
             self.write(&target, write, deadline, memory, turn.take()).await
         };
         let outcome = match written.await {
-            Ok(reply::Kind::Committed(committed)) => Outcome::Committed(v1::Committed { append_time, ..committed }),
+            Ok(reply::Kind::Committed(committed)) => {
+                Outcome::Committed(v1::Committed { append_time, ..committed })
+            }
             Ok(_) => Outcome::Unknown(v1::Unknown { message: unexpected().to_string() }),
             Err(CallError::Refused(refusal)) => Outcome::Refused(refusal),
             Err(CallError::Unknown(message)) => Outcome::Unknown(v1::Unknown { message }),
@@ -286,6 +288,10 @@ fn build(records: v1::Records, now_ms: i64) -> Result<Batch, Refusal> {
 }
 
 fn check_timestamp(topic: &TopicRecord, timestamp: i64, now_ms: i64) -> Result<(), Refusal> {
+    if timestamp < 0 && topic.retention().max_age_ms.is_some() {
+        let message = format!("{:?} has retention.ms, so its records need timestamps", topic.name);
+        return Err(Refusal::new(Reason::InvalidTimestamp, message));
+    }
     let ahead_ms = timestamp.saturating_sub(now_ms);
     match topic.max_timestamp_ahead_ms().filter(|&limit| ahead_ms > limit) {
         None => Ok(()),

@@ -20,7 +20,14 @@ use std::{io, time::Duration};
 use asof_proto::v1::{Reason, Refusal};
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::{fetch::{Fetched, Fetcher, Limits, Want}, lookup::{Dated, Topics}, ordered::{Append, Lanes}, groups::GroupsDoor, memory::Memory, verify::Scrubs};
+pub(crate) use self::{
+    fetch::{Fetched, Fetcher, Limits, Want},
+    groups::GroupsDoor,
+    lookup::{Dated, Topics},
+    memory::Memory,
+    ordered::{Append, Lanes},
+    verify::Scrubs,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The time left for a refusal to reach its sender: this, or a quarter of a short timeout.

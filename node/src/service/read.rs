@@ -23,7 +23,10 @@ use futures_util::{
 use prost::Message;
 use tokio::time::timeout;
 
-use super::{Deadline, busy, route::{Target, out_of_range}};
+use super::{
+    Deadline, busy,
+    route::{Target, out_of_range},
+};
 use crate::{
     Node,
     partition::{Partition, Position, unreadable},
@@ -90,8 +93,12 @@ impl Node {
         let known = self.known_range(&target, deadline).await;
         let next = match request.from {
             None | Some(From::FromLatest(false)) => ends.start(known.start).await,
-            Some(From::FromOffset(offset)) if (known.start.0..=known.end.0).contains(&offset) => Offset(offset),
-            Some(From::FromOffset(offset)) => ends.within_log(Offset(offset), known.clone()).await?,
+            Some(From::FromOffset(offset)) if (known.start.0..=known.end.0).contains(&offset) => {
+                Offset(offset)
+            }
+            Some(From::FromOffset(offset)) => {
+                ends.within_log(Offset(offset), known.clone()).await?
+            }
             Some(From::FromLatest(true)) => ends.checked().await?,
             Some(From::FromTimestamp(timestamp)) => ends.first_at(timestamp).await?,
         };
@@ -162,7 +169,10 @@ impl Node {
         let is_committed = offset < partition.position().end;
         if offset.0 < u64::MAX {
             let arrived = timeout(IDLE_INTERVAL, partition.wait_for_end(offset.plus(1))).await;
-            if arrived.is_ok() || is_committed || asof_raft::Bug::ServeUncommitted.is_planted(self.host.env()) {
+            if arrived.is_ok()
+                || is_committed
+                || asof_raft::Bug::ServeUncommitted.is_planted(self.host.env())
+            {
                 arrived.unwrap_or(Ok(())).map_err(refusal)?;
                 batches = partition.page(offset, cursor).await.map_err(refusal)?;
             }
@@ -170,6 +180,13 @@ impl Node {
         let Position { start, end, .. } = partition.position();
         if offset < start {
             return Err(out_of_range("the partition", offset, start.0, end.0));
+        }
+        if batches.is_empty() && offset.0 < u64::MAX && partition.is_stuck() {
+            let cause = "an entry is damaged, and no reachable replica has an intact copy";
+            return Err(Refusal::new(
+                Reason::Damaged,
+                format!("cannot read at offset {offset}: {cause}"),
+            ));
         }
         // The log has skipped ahead, and the entry that moves the start is still to come.
         if batches.first().map_or(is_committed, |first| first.base_offset() > offset) {
@@ -208,7 +225,11 @@ impl Ends<'_> {
         self.position().await.map_or(known, |position| Offset(position.start))
     }
 
-    async fn within_log(&mut self, offset: Offset, known: Range<Offset>) -> Result<Offset, Refusal> {
+    async fn within_log(
+        &mut self,
+        offset: Offset,
+        known: Range<Offset>,
+    ) -> Result<Offset, Refusal> {
         // A start never moves back, so what is gone here is gone.
         if offset < known.start {
             return Err(self.target.out_of_range(offset, known.start.0, known.end.0));

@@ -158,7 +158,11 @@ impl Node {
                 let partition = self.held(group)?;
                 let (batches, end) = self.local_page(&partition, Offset(offset), &mut None).await?;
                 let batches = batches.into_iter().map(Batch::into_bytes).collect();
-                Ok(reply::Kind::Page(wire::Page { batches, end: end.0, start: partition.position().start.0 }))
+                Ok(reply::Kind::Page(wire::Page {
+                    batches,
+                    end: end.0,
+                    start: partition.position().start.0,
+                }))
             }
             Kind::FindTime(wire::FindTime { timestamp, min_end }) => {
                 let partition = self.held(group)?;

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asof_proto::{
-    Offset, TopicId,
+    Offset,
     v1::{Reason, Refusal, TrimRequest, TrimResponse},
 };
 use futures_util::{StreamExt, stream};
@@ -112,7 +112,7 @@ impl Node {
         }
         let deadline = Deadline::after_ms(0);
         let pointers = match retention.waits_for_groups {
-            true => self.lowest_pointers(TopicId(topic.id), deadline).await?,
+            true => self.lowest_pointers(topic, deadline).await?,
             false => BTreeMap::new(),
         };
         self.sync_metadata(deadline).await?;

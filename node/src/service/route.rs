@@ -7,6 +7,7 @@ use asof_proto::{
     GroupId, NodeId, Offset,
     v1::{Reason, Refusal},
 };
+use asof_raft::Health;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Deadline, busy, view_failed};
@@ -167,9 +168,16 @@ impl Node {
     pub(super) fn frozen(&self, target: &Target) -> Refusal {
         let (up, all) = (self.holders_up(target).len(), target.holders.len());
         let partition = self.partition(target.group);
-        let is_damaged = |health| health == asof_raft::Health::Damaged;
-        let cause = if partition.as_ref().is_some_and(|p| is_damaged(p.replica.health())) {
+        let replica = match target.group {
+            GroupId::METADATA => self.metadata.get(),
+            _ => partition.as_ref().map(|partition| &partition.replica),
+        };
+        let health = replica.map(|replica| replica.health());
+        let cause = if health == Some(Health::Damaged) {
             "an entry is damaged, and no reachable replica has an intact copy".to_owned()
+        } else if health == Some(Health::Rejoining) && all == 1 {
+            "its only replica lost its disk or its journal, and there is no copy to mend it from"
+                .to_owned()
         } else {
             format!(
                 "it has no leader with a quorum (node {} reaches {up} of its {all} replicas)",

@@ -11,7 +11,10 @@ use futures_util::{StreamExt, future::join_all, stream};
 use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
 use crate::{
     Node,
-    catalog::{settings::{check_setting_name, check_settings}, topic::{check_name, check_size}},
+    catalog::{
+        settings::{check_setting_name, check_settings},
+        topic::{check_name, check_size},
+    },
     wire::{self, TopicRecord, metadata_command::Kind, reply, request},
 };
 
@@ -106,7 +109,8 @@ impl Node {
         &self,
         request: v1::AlterTopicRequest,
     ) -> Result<v1::Topic, CallError> {
-        let v1::AlterTopicRequest { name, settings, timeout_ms, reset, partitions, validate_only } = request;
+        let v1::AlterTopicRequest { name, settings, timeout_ms, reset, partitions, validate_only } =
+            request;
         let deadline = Deadline::after_ms(timeout_ms);
         check_name(&name)?;
         check_settings(&settings)?;

@@ -26,6 +26,8 @@ use crate::{
 const MAX_SCRUBS: usize = 8;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
+const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
+
 #[derive(Clone)]
 struct Scrub {
     id: u64,
@@ -58,6 +60,10 @@ impl Node {
             return state;
         }
         let (node, question) = (NodeId(state.node), request::Kind::Verify(id));
+        // Just after a start, a node that is running may not be connected yet.
+        let mut routes = self.host.watch_routes();
+        let connected = async { while !self.host.is_up(node) && routes.changed().await.is_ok() {} };
+        drop(timeout(CONNECT_PATIENCE, connected).await);
         match self.ask(node, GroupId::METADATA, question, Deadline::after_ms(0)).await {
             Ok(reply::Kind::Verification(state)) => state,
             _ => {

@@ -123,7 +123,8 @@ impl Applier {
 
     pub(crate) fn is_checkpoint_due(&self) -> bool {
         let progress = self.progress.lock();
-        !progress.is_blind && progress.unsaved_bytes >= CHECKPOINT_BYTES.max(progress.state_bytes * 8)
+        !progress.is_blind
+            && progress.unsaved_bytes >= CHECKPOINT_BYTES.max(progress.state_bytes * 8)
     }
 
     pub(crate) fn apply_entry(&self, entry: RaftEntry) -> io::Result<Bytes> {

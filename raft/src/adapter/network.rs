@@ -3,7 +3,7 @@
 use std::{iter, sync::Arc, time::Duration};
 
 use futures_util::{
-    FutureExt, Stream, TryFutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
+    FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
 };
 use openraft::{
     RaftNetworkFactory,
@@ -21,8 +21,8 @@ use prost::Message;
 
 use crate::{
     LinkDown, ReplicaId, guards,
-    replica::Local,
     peer::{Session, session::WINDOW_BYTES},
+    replica::Local,
     types::{self, RaftVote, Types},
     wire::{self, Body},
 };

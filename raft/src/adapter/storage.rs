@@ -150,7 +150,8 @@ impl RaftLogStorage<Types> for Storage {
     where
         I: IntoIterator<Item = RaftEntry> + Send,
     {
-        let is_membership = |entry: &RaftEntry| matches!(entry.payload, EntryPayload::Membership(_));
+        let is_membership =
+            |entry: &RaftEntry| matches!(entry.payload, EntryPayload::Membership(_));
         let mut entries = entries.into_iter().peekable();
         // A fold begins with one, and all that came before it may soon be dropped.
         if entries.peek().is_some_and(is_membership) {

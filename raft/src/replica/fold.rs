@@ -81,7 +81,8 @@ impl Replica {
         (vote.committed && through.term.0 <= vote.leader_id.term).then_some(())?;
         // Appends and applies that were under way finish first, and later ones wait.
         let _alone = self.0.appending.write().await;
-        let state = raft.with_raft_state(|state| (*state.vote_ref(), state.local_committed().copied()));
+        let state =
+            raft.with_raft_state(|state| (*state.vote_ref(), state.local_committed().copied()));
         let (mut own_vote, committed) = state.await.ok()?;
         let is_held = local.log.id_at(through.index) == Some(through)
             || committed.is_some_and(|committed| committed.index >= through.index.0);
@@ -92,7 +93,8 @@ impl Replica {
             let snapshot = Snapshot { meta: snapshot_at(through), snapshot: () };
             own_vote = raft.install_full_snapshot(vote, snapshot).await.ok()?.vote;
             if own_vote == vote {
-                let is_purged = |m: &openraft::RaftMetrics<_>| m.purged >= Some(crate::types::raft_id(through));
+                let is_purged =
+                    |m: &openraft::RaftMetrics<_>| m.purged >= Some(crate::types::raft_id(through));
                 raft.wait(None).metrics(is_purged, "the purge").await.ok()?;
             }
         }

@@ -78,7 +78,7 @@ impl Partition {
                 offset
             }
         };
-        Answer::Committed(v1::Committed { offset, count: 1, mark: self.mark })
+        Answer::Committed(v1::Committed { offset, count: 1, mark: self.mark, append_time: None })
     }
 
     fn seal(&mut self, token: &Token) -> v1::SettleResponse {

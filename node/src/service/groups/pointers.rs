@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use asof_proto::{
-    Offset, TopicId, consumer,
+    Offset, consumer,
     v1::{self, Ground, Objection, Pointer, Refusal, seek_request::To},
 };
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
@@ -232,6 +232,18 @@ impl Node {
         Ok(v1::SeekResponse { objection: objection.map(explain), pointers })
     }
 
+    /// The offset that a seek `to` one end of a partition would set.
+    pub(crate) async fn resolve_end(
+        &self,
+        topic: &str,
+        partition: u32,
+        to: To,
+    ) -> Result<Option<u64>, Refusal> {
+        let deadline = Deadline::after_ms(0);
+        let topic = self.find_topic(topic, 0, deadline).await?;
+        Ok(self.locate(&topic, partition, to, deadline).await?.offset)
+    }
+
     async fn locate(
         &self,
         topic: &TopicRecord,
@@ -268,7 +280,7 @@ impl Node {
         })
     }
 
-    /// Each partition that the group has a pointer into or an assignment for, with its bounds.
+    /// Each partition of the topics that the group has a pointer into or an assignment for.
     pub(super) async fn progress(
         &self,
         group: &str,
@@ -300,43 +312,48 @@ impl Node {
             }
         }
         let measure = |(topic, mut rows): (String, BTreeMap<u32, v1::Progress>)| async move {
-            let partitions = rows.keys().copied().collect();
+            let timeout_ms = deadline.remaining_ms();
             let request =
-                v1::OffsetsRequest { topic, partitions, timeout_ms: deadline.remaining_ms() };
+                v1::OffsetsRequest { topic: topic.clone(), partitions: Vec::new(), timeout_ms };
             for bounds in self.offsets(request).await?.partitions {
-                let Some(row) = rows.get_mut(&bounds.partition) else { continue };
+                let row = rows.entry(bounds.partition).or_default();
                 (row.start, row.end, row.frozen) =
                     (bounds.start, bounds.end, bounds.leader.is_none());
-                let offset = row.pointer.as_ref().and_then(|pointer| pointer.offset);
-                row.lag = offset.map(|offset| bounds.end.saturating_sub(offset));
+                let pointer =
+                    row.pointer.get_or_insert_with(|| bare(topic.clone(), bounds.partition));
+                row.lag = Some(bounds.end.saturating_sub(pointer.offset.unwrap_or(bounds.start)));
             }
             Ok::<_, Refusal>(rows.into_values())
         };
         Ok(try_join_all(topics.into_iter().map(measure)).await?.into_iter().flatten().collect())
     }
 
-    /// For each partition of `topic` that any group points into, the lowest pointer. Fails if
-    /// any shard is frozen, since that one might hold a lower.
+    /// How far every group that reads `topic` has come in each partition; empty if none reads it.
+    /// A group that has no pointer for a partition has yet to read all of it. Fails if any shard
+    /// is frozen, since that one might hold a lower.
     pub(crate) async fn lowest_pointers(
         &self,
-        topic: TopicId,
+        topic: &TopicRecord,
         deadline: Deadline,
     ) -> Result<BTreeMap<u32, Offset>, Refusal> {
         let ask = |shard: Target| async move {
-            match self.call_shard(&shard, Call::Lowest(topic.0), deadline).await? {
+            match self.call_shard(&shard, Call::Lowest(topic.id), deadline).await? {
                 Answer::Ruling(ruling) => Ok(ruling.pointers),
                 _ => Err(unexpected()),
             }
         };
         let answers = try_join_all(self.all_shards(deadline).await?.into_iter().map(ask)).await;
-        let mut lowest = BTreeMap::new();
-        for pointer in answers.map_err(effectless)?.into_iter().flatten() {
-            let offset = Offset(pointer.offset());
-            lowest
-                .entry(pointer.partition)
-                .and_modify(|low| *low = offset.min(*low))
-                .or_insert(offset);
-        }
-        Ok(lowest)
+        let by_partition = |pointers: Vec<Pointer>| -> BTreeMap<u32, Offset> {
+            pointers.iter().map(|pointer| (pointer.partition, Offset(pointer.offset()))).collect()
+        };
+        let mut shards: Vec<_> =
+            answers.map_err(effectless)?.into_iter().map(by_partition).collect();
+        shards.retain(|shard| !shard.is_empty());
+        let lowest = |partition| {
+            let offsets =
+                shards.iter().map(|shard| shard.get(&partition).copied().unwrap_or_default());
+            Some((partition, offsets.min()?))
+        };
+        Ok((0..topic.partitions).filter_map(lowest).collect())
     }
 }
