@@ -359,16 +359,15 @@ impl Coordinator {
     }
 
     fn lowest(&self, topic: TopicId) -> Vec<Pointer> {
-        let mut groups = std::collections::BTreeSet::new();
+        let groups = self.ledger.readers_of(topic);
         let mut lowest = BTreeMap::<u32, (u64, usize)>::new();
         for record in self.ledger.pointers_into(topic) {
             let (offset, count) = lowest.entry(record.partition).or_insert((record.offset, 0));
             (*offset, *count) = (record.offset.min(*offset), *count + 1);
-            groups.insert(record.group.clone());
         }
         // A group with no pointer for a partition has read none of it.
         let pointer = |(partition, (offset, count))| {
-            let offset = Some(if count == groups.len() { offset } else { 0 });
+            let offset = Some(if count == groups { offset } else { 0 });
             Pointer { partition, offset, ..<_>::default() }
         };
         lowest.into_iter().map(pointer).collect()

@@ -99,6 +99,13 @@ impl Ledger {
         groups.flat_map(move |stored| stored.pointers.range(partitions_of(topic))).map(|(_, p)| p)
     }
 
+    /// How many groups have a pointer into `topic`.
+    pub(super) fn readers_of(&self, topic: TopicId) -> usize {
+        let reads =
+            |pointers: &BTreeMap<Key, _>| pointers.range(partitions_of(topic)).next().is_some();
+        self.groups.values().filter(|stored| reads(&stored.pointers)).count()
+    }
+
     pub(super) fn topics(&self) -> BTreeSet<TopicId> {
         self.groups.values().flat_map(|stored| stored.pointers.keys()).map(|key| key.0).collect()
     }

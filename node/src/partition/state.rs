@@ -243,7 +243,7 @@ mod tests {
         assert_eq!(state.judge(stamp(0, 0), 1, 0), Verdict::Forgotten);
         assert_eq!(state.judge(stamp(1 << 40, 0), 1, state.mark), Verdict::New);
         for _repeat in 0..2 {
-            assert!(state.seal(FIRST_NATIVE_PRODUCER + 0, 0, 0, 0).too_late);
+            assert!(state.seal(FIRST_NATIVE_PRODUCER, 0, 0, 0).too_late);
             state.finish(0);
         }
     }

@@ -178,6 +178,8 @@ impl Node {
         } else if health == Some(Health::Rejoining) && all == 1 {
             "its only replica lost its disk or its journal, and there is no copy to mend it from"
                 .to_owned()
+        } else if self.host.leader(target.group).is_some() {
+            "a majority of its replicas did not confirm its leader in time".to_owned()
         } else {
             format!(
                 "it has no leader with a quorum (node {} reaches {up} of its {all} replicas)",
