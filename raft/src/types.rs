@@ -103,6 +103,12 @@ pub(crate) fn membership_entry(id: LogId, members: &Members) -> Entry {
     Entry { id, kind: KIND_MEMBERSHIP, records: None, body }
 }
 
+/// Stands in for an entry that cannot be read and will be folded away: a fold of nothing.
+/// It is only ever applied, never stored or sent.
+pub(crate) fn lost_entry(id: LogId) -> Entry {
+    Entry { id, kind: KIND_FOLD, records: None, body: Body::new(Bytes::new()) }
+}
+
 pub(crate) fn log_entry(entry: RaftEntry) -> Entry {
     let id = log_id(entry.log_id);
     match entry.payload {

@@ -137,6 +137,9 @@ impl Applier {
             EntryPayload::Membership(membership) => {
                 progress.membership = StoredMembership::new(Some(entry.log_id), membership);
             }
+            EntryPayload::Normal(lost) if lost.is_fold && lost.body().is_empty() => {
+                progress.is_blind = true;
+            }
             EntryPayload::Normal(command) if command.is_fold => {
                 let fold = wire::Fold::decode(command.body().clone())?;
                 if progress.is_blind {

@@ -13,7 +13,7 @@ use asof_log::{Entry, GroupLog, LogId, LogIndex, ReadError};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{adapter::storage::READ_BYTES, env::blocking, host::Shared};
+use crate::{adapter::storage::READ_BYTES, env::blocking, host::Shared, types::lost_entry};
 
 /// How long to wait before trying an unreadable entry again.
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -44,6 +44,8 @@ pub(crate) struct Local {
     pub(super) mender: Mutex<()>,
     /// The last attempt to mend damage found no copy.
     pub(super) unmended: AtomicBool,
+    /// How far a peer that was asked for a copy has dropped its log.
+    pub(super) obsolete: parking_lot::Mutex<Option<LogIndex>>,
 }
 
 impl Local {
@@ -57,6 +59,7 @@ impl Local {
             woken: watch::Sender::default(),
             mender: Mutex::default(),
             unmended: AtomicBool::new(false),
+            obsolete: <_>::default(),
         }
     }
 
@@ -110,13 +113,22 @@ impl Local {
         }
     }
 
-    /// Reads, waiting for as long as it takes. Fails only once the replica has stopped.
+    /// Reads entries to apply, waiting for as long as it takes. A damaged one that the peers
+    /// have folded away is given as lost. Fails only once the replica has stopped.
     pub(crate) async fn read_patiently(
         &self,
         range: Range<LogIndex>,
         max_bytes: usize,
     ) -> io::Result<Vec<Entry>> {
-        self.patiently(|| self.read(range.clone(), max_bytes)).await
+        let attempt = || async {
+            let read = self.read(range.clone(), max_bytes).await;
+            let is_obsolete = Some(range.start) <= *self.obsolete.lock();
+            match (read, self.log.id_at(range.start)) {
+                (Err(Unreadable::Damaged(_)), Some(id)) if is_obsolete => Ok(vec![lost_entry(id)]),
+                (read, _) => read,
+            }
+        };
+        self.patiently(attempt).await
     }
 
     /// Reads from disk for a follower that is catching up, within the node's bound on such

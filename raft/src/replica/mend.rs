@@ -74,7 +74,14 @@ impl Local {
 
     /// Whether the damage at `id` is gone.
     async fn mend_from(&self, id: LogId) -> bool {
-        let Found::Copies(entries) = self.ask_peers(id).await else { return false };
+        let entries = match self.ask_peers(id).await {
+            Found::Copies(entries) => entries,
+            Found::Purged(through) => {
+                *self.obsolete.lock() = Some(through.index);
+                return false;
+            }
+            Found::Overruled | Found::Nothing => return false,
+        };
         let (group, log) = (self.log.id(), self.log.clone());
         match blocking(&*self.shared.env, move || log.repair(&entries)).await {
             Ok(0) => {}

@@ -65,3 +65,31 @@ async fn a_leader_whose_disk_hangs_is_replaced_and_returns_as_a_follower() {
     cluster.nodes[&a].disk_hangs.store(false, Ordering::Relaxed);
     cluster.agree(&["first", "stuck on the leader", "under another"]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_running_replica_gets_past_a_damaged_entry_that_its_peers_have_dropped() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    // The follower gets an entry too large for its cache, and never hears that it committed.
+    cluster.hold(move |_, to, body| {
+        to == b && matches!(body, Body::Append(it) if it.entries.is_empty())
+    });
+    let large = "x".repeat(40_000);
+    cluster.write(&large).await;
+    let (follower, index) = (cluster.replica(b).await, leader.applied());
+    until("the follower syncs it", || (follower.local().log.durable() == index).then_some(()))
+        .await;
+    cluster.hold(move |from, to, _| from == b || to == b);
+    leader.fold(term, None).await.unwrap();
+    for node in [a, c] {
+        let log = cluster.replica(node).await.local().log.clone();
+        until("the purge", || log.purged()).await;
+    }
+    let disk = &cluster.disks[&b];
+    let (segment, _) = disk.files().into_iter().rfind(|(name, _)| name.ends_with(".seg")).unwrap();
+    disk.flip_bit(&segment, 8 * 20_000).unwrap();
+
+    cluster.release();
+    until("the damage is met", || follower.local().log.damaged()).await;
+    cluster.agree(&["first", &large]).await;
+}
