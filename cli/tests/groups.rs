@@ -447,3 +447,22 @@ fn many_commits_leave_a_short_log_that_a_lagging_replica_can_lead_from() {
         assert!(shards.len() == 6 && bytes < 1 << 20, "node {id} holds {shards:?}");
     }
 }
+
+#[test]
+fn a_commit_that_moved_only_some_pointers_is_not_called_refused() {
+    let mut cluster = TestCluster::start(3);
+    run(&cluster, "topic create t --partitions 2 --replicas 1").ok();
+    (0..2).for_each(|partition| _ = cluster.grpc(1).commit("t", partition, &["x"]));
+    let timeout = std::time::Duration::from_secs(15);
+    let client = Client::builder(cluster.addresses()).timeout(timeout).build().unwrap();
+    let mut consumer = block_on(client.consumer("g", ["t"]).until(Stop::End).open()).unwrap();
+    while block_on(consumer.next()).unwrap().is_some() {}
+
+    // Without its only replica, nothing can show that a pointer is within partition 1.
+    let holder = cluster.leader_via(1, "t", 1);
+    cluster.kill(&[holder]);
+    let error = block_on(consumer.commit()).unwrap_err();
+    assert!(matches!(error, asof_client::Error::Unknown(_)), "{error:?}");
+    let described = block_on(client.describe_group("g")).unwrap();
+    assert_eq!(described.partitions.iter().filter(|it| it.pointer.is_some()).count(), 1);
+}

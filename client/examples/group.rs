@@ -27,6 +27,7 @@ async fn main() -> Result<(), Error> {
             Err(error) if error.reason() == Some(Reason::Rebalanced) => {
                 println!("too late: {error}")
             }
+            Err(error @ asof_client::Error::Unknown(_)) => println!("may be read again: {error}"),
             outcome => outcome?,
         }
     }

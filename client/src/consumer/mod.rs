@@ -220,7 +220,8 @@ impl Consumer {
     ///
     /// [`Reason::Rebalanced`] means that the group has gone on without this member, and that
     /// those records will be delivered again. Keep calling [`Self::next`] to join it again.
-    /// Each partition is judged by itself, so after any other error some may have moved.
+    /// Each partition is judged by itself: if only some pointers moved, the error is
+    /// [`Error::Unknown`].
     pub async fn commit(&mut self) -> Result<(), Error> {
         let Some(Holding { grant, feed, .. }) = &mut self.holding else { return Ok(()) };
         let pointers = feed.uncommitted();
@@ -229,14 +230,27 @@ impl Consumer {
         }
         let ConsumerBuilder { client, group, .. } = &*self.options;
         let member = &grant.member;
+        let some_moved = Mutex::new(false);
         let attempt = |connection: Connection, timeout_ms| {
             let (group, member, pointers) = (group.clone(), Some(member.clone()), pointers.clone());
             let request = v1::CommitRequest { group, member, pointers, rewind: false, timeout_ms };
-            async move { connection.groups().commit(request).await }
+            let some_moved = &some_moved;
+            async move {
+                let response = connection.groups().commit(request).await?;
+                let pointers = &response.get_ref().pointers;
+                *some_moved.lock() |= pointers.iter().any(|it| it.objection.is_none());
+                Ok(response)
+            }
         };
         let first_objection =
             |it: &v1::CommitResponse| it.pointers.iter().find_map(|it| it.objection.clone());
-        client.change_group(attempt, first_objection).await?;
+        let outcome = client.change_group(attempt, first_objection).await;
+        outcome.map_err(|error| match error {
+            Error::Refused(_) | Error::Unreachable(_) if *some_moved.lock() => {
+                Error::Unknown(format!("only some pointers moved: {error}"))
+            }
+            error => error,
+        })?;
         feed.committed();
         Ok(())
     }
