@@ -1,11 +1,14 @@
 //! Notices a disk that is filling up, falling behind or hanging.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::sleep;
 
 use super::{Host, Shared};
-use crate::env::durably;
+use crate::env::{blocking, durably};
 
 /// With less free space than this, a node admits no records and confirms none.
 pub(crate) const ADMISSION_FLOOR_BYTES: u64 = 192 << 20;
@@ -25,14 +28,32 @@ impl Shared {
         stats.free_bytes.saturating_sub(stats.backlog_bytes)
     }
 
+    /// Reads from disk under watch. A leader that waits on a read writes nothing, so its
+    /// writes alone would not show that its disk hangs.
+    pub(crate) async fn read_watched<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let shared = self.clone();
+        self.reads_begun.fetch_add(1, Relaxed);
+        let counted = move || {
+            let result = read();
+            shared.reads_ended.fetch_add(1, Relaxed);
+            result
+        };
+        blocking(&*self.env, counted).await
+    }
+
     pub(super) async fn watch_disk(self: Arc<Self>) {
         let (mut progress, mut checks) = (0, 0u32);
         loop {
             sleep(CHECK_INTERVAL).await;
             let stats = self.store.stats();
-            let is_stuck = stats.busy && stats.progress == progress;
+            let reads_ended = self.reads_ended.load(Relaxed);
+            let is_busy = stats.busy || self.reads_begun.load(Relaxed) > reads_ended;
+            let is_stuck = is_busy && stats.progress + reads_ended == progress;
             checks = if is_stuck { checks.saturating_add(1) } else { 0 };
-            progress = stats.progress;
+            progress = stats.progress + reads_ended;
             let is_stalled = checks >= CHECKS_UNTIL_STALLED;
             if *self.stalled.borrow() != is_stalled {
                 match is_stalled {

@@ -96,6 +96,9 @@ pub(crate) struct Shared {
     pub peers: Peers,
     pub catch_up_reads: Arc<Semaphore>,
     pub repaired: AtomicU64,
+    /// Reads from disk that have begun, and that have ended.
+    pub reads_begun: AtomicU64,
+    pub reads_ended: AtomicU64,
     /// The disk has hung.
     pub stalled: watch::Sender<bool>,
     /// The node is about to stop, and leads nothing any more.
@@ -150,6 +153,8 @@ impl Host {
             peers: Peers::new(config.node, config.nodes.iter().copied()),
             catch_up_reads: Arc::new(Semaphore::new(CATCH_UP_READS)),
             repaired: AtomicU64::new(0),
+            reads_begun: AtomicU64::new(0),
+            reads_ended: AtomicU64::new(0),
             stalled: watch::Sender::default(),
             retiring: watch::Sender::default(),
             stopped: CancellationToken::new(),

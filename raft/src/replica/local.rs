@@ -13,7 +13,7 @@ use asof_log::{Entry, GroupLog, LogId, LogIndex, ReadError};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{adapter::storage::READ_BYTES, env::blocking, host::Shared, types::lost_entry};
+use crate::{adapter::storage::READ_BYTES, host::Shared, types::lost_entry};
 
 /// How long to wait before trying an unreadable entry again.
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -80,7 +80,7 @@ impl Local {
         let mut mended = None;
         loop {
             let (log, read) = (self.log.clone(), read.clone());
-            match blocking(&*self.shared.env, move || read(&log)).await {
+            match self.shared.read_watched(move || read(&log)).await {
                 Ok(value) => {
                     // A read that stops short of damage succeeds, and may be the last.
                     if self.log.damaged().is_some() {

@@ -26,6 +26,7 @@ use crate::{
 pub const GROUP: GroupId = GroupId::METADATA;
 const TICK: Duration = Duration::from_millis(1);
 
+type Work = Box<dyn FnOnce() + Send>;
 type Hold = Box<dyn Fn(u32, u32, &Body) -> bool + Send>;
 
 #[derive(Default)]
@@ -34,6 +35,8 @@ pub struct Net {
     hold: Mutex<Option<Hold>>,
     /// Every frame delivered, but for pings and their answers.
     pub seen: Mutex<Vec<Body>>,
+    /// The nodes whose reads hang, and the reads that wait.
+    pub hung_reads: Mutex<BTreeMap<u32, Vec<Work>>>,
     random: AtomicU64,
 }
 
@@ -73,8 +76,11 @@ impl Env for TestEnv {
         std::future::ready(pipe.ok_or_else(|| io::ErrorKind::ConnectionRefused.into())).boxed()
     }
 
-    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
-        work();
+    fn spawn_blocking(&self, work: Work) {
+        match self.1.hung_reads.lock().get_mut(&self.0) {
+            Some(waiting) => waiting.push(work),
+            None => work(),
+        }
     }
 
     fn wall_clock_ms(&self) -> i64 {

@@ -93,3 +93,13 @@ async fn a_running_replica_gets_past_a_damaged_entry_that_its_peers_have_dropped
     until("the damage is met", || follower.local().log.damaged()).await;
     cluster.agree(&["first", &large]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_only_waits_on_a_read_is_replaced_too() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    sleep(Duration::from_secs(1)).await;
+    cluster.net.hung_reads.lock().insert(a, Vec::new());
+    let leader = cluster.replica(a).await;
+    tokio::spawn(async move { leader.find_time(0).await });
+    cluster.write_among(&[b, c], "under another").await;
+}
