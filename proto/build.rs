@@ -1,12 +1,13 @@
 //! Compiles the `.proto` files with protox, so that no `protoc` is needed.
 
-use std::{env, error::Error, fs, path::PathBuf};
+use std::{collections::BTreeSet, env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let sources = ["asof/v1/log.proto", "asof/v1/admin.proto", "asof/v1/group.proto"];
+    let paths = fs::read_dir("proto/asof/v1")?.map(|entry| entry.map(|entry| entry.path()));
+    let sources = paths.collect::<Result<BTreeSet<_>, _>>()?;
     let files = protox::compile(sources, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;

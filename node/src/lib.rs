@@ -7,12 +7,19 @@
 //! [`Server`] is a node on real disks and sockets. [`Node`] is the same logic on whatever it
 //! is given, which is how the simulator runs it.
 
+mod access;
+mod audit;
 mod catalog;
 mod groups;
 mod grpc;
+mod http;
 mod kafka;
+mod membership;
+mod metrics;
 mod node;
 mod partition;
+mod relay;
+mod schemas;
 mod server;
 mod service;
 

@@ -3,15 +3,20 @@
 //! Invariant: data goes to standard output, messages go to standard error, and
 //! the exit status says what happened to the data.
 
+mod access;
+mod audit;
+mod backup;
 mod connection;
 mod consume;
 mod failure;
 mod group;
 mod member;
+mod node;
 mod offsets;
 mod output;
 mod produce;
 mod record_json;
+mod schema;
 mod settle;
 mod status;
 mod topic;

@@ -1,0 +1,3 @@
+//! Asof, Kafka and NATS side by side.
+
+fn main() {}

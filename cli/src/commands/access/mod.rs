@@ -1,0 +1,1 @@
+//! `asof user` and `asof acl`.

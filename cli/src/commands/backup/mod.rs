@@ -1,0 +1,1 @@
+//! `asof backup` and `asof restore`.

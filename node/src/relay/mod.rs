@@ -1,0 +1,1 @@
+//! Commit here, then appear there, exactly once.

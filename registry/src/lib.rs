@@ -1,0 +1,1 @@
+//! Schema parsing, compatibility and validation, without I/O.
