@@ -73,6 +73,8 @@ impl Refusal {
             v1::Reason::DiskFull => Reason::DiskFull,
             v1::Reason::Damaged => Reason::Damaged,
             v1::Reason::Immutable => Reason::Immutable,
+            v1::Reason::Unauthenticated => Reason::Unauthenticated,
+            v1::Reason::Denied => Reason::Denied,
             v1::Reason::OutOfSequence
             | v1::Reason::ProducerSealed
             | v1::Reason::ProducerForgotten
@@ -111,6 +113,10 @@ pub enum Reason {
     Damaged,
     /// The topic is immutable.
     Immutable,
+    /// Credentials are missing or wrong, or have been revoked.
+    Unauthenticated,
+    /// The user lacks a right.
+    Denied,
     /// There is no such consumer group.
     UnknownGroup,
     /// The group has members.

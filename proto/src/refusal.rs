@@ -39,6 +39,8 @@ impl From<Refusal> for Status {
             | Reason::Immutable => Code::FailedPrecondition,
             Reason::DiskFull => Code::ResourceExhausted,
             Reason::Damaged => Code::DataLoss,
+            Reason::Unauthenticated => Code::Unauthenticated,
+            Reason::Denied => Code::PermissionDenied,
         };
         let mut status = Self::new(code, &refusal.message);
         let encoded = MetadataValue::from_bytes(&refusal.encode_to_vec());

@@ -1,7 +1,7 @@
 //! Outcomes as Kafka's error codes. KafkaJS knows none above 88, so none is used here.
 
 use asof_kafka::ErrorCode;
-use asof_proto::v1::{Objection, Reason, Refusal};
+use asof_proto::v1::{Objection, Reason, Refusal, ResourceType};
 
 use crate::CallError;
 
@@ -59,6 +59,13 @@ fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorC
         Reason::DiskFull | Reason::Damaged => ErrorCode::KAFKA_STORAGE_ERROR,
         Reason::Immutable => ErrorCode::POLICY_VIOLATION,
         Reason::InvalidTimestamp => ErrorCode::INVALID_TIMESTAMP,
+        Reason::Unauthenticated => ErrorCode::SASL_AUTHENTICATION_FAILED,
+        Reason::Denied => match refusal.denied() {
+            ResourceType::Topic => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+            ResourceType::Group => ErrorCode::GROUP_AUTHORIZATION_FAILED,
+            ResourceType::TransactionalId => ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+            _ => ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
+        },
         Reason::Unspecified => ErrorCode::UNKNOWN_SERVER_ERROR,
     }
 }
