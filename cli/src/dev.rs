@@ -20,7 +20,7 @@ use clap::Args;
 use crate::{
     commands::Failure,
     sandbox::{Sandbox, ending, note, say},
-    serve::{Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions},
+    serve::{Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions},
     signals::Stop,
 };
 
@@ -50,6 +50,11 @@ pub struct Dev {
     #[arg(long, value_name = "HOST:PORT")]
     kafka_listen: Option<Address>,
 
+    /// Where the first node serves HTTP [default: 127.0.0.1:8081, or a free port if --listen is
+    /// changed]
+    #[arg(long, value_name = "HOST:PORT")]
+    http_listen: Option<Address>,
+
     /// Show Kafka clients one broker that leads everything
     #[arg(long)]
     kafka_single_address: bool,
@@ -66,12 +71,9 @@ impl Dev {
         if !self.listen.has_any_port() {
             expect_free(&self.listen, "--listen")?;
         }
-        let usual =
-            DEFAULT_KAFKA_LISTEN.parse().ok().filter(|_| self.listen.to_string() == DEFAULT_LISTEN);
-        let kafka_listen = self.kafka_listen.clone().or(usual).filter(|at| !at.has_any_port());
-        if let Some(address) = &kafka_listen {
-            expect_free(address, "--kafka-listen")?;
-        }
+        let kafka_listen =
+            self.fixed(&self.kafka_listen, DEFAULT_KAFKA_LISTEN, "--kafka-listen")?;
+        let http_listen = self.fixed(&self.http_listen, DEFAULT_HTTP_LISTEN, "--http-listen")?;
         let mut sandbox = match &self.data {
             Some(dir) => Sandbox::kept(&path::absolute(dir).context("--data")?, size)?,
             None => Sandbox::temporary(&env::temp_dir(), size)?,
@@ -81,6 +83,9 @@ impl Dev {
         }
         if let Some(address) = kafka_listen {
             sandbox.cluster.node_mut(1).spec.kafka_listen = address.to_string();
+        }
+        if let Some(address) = http_listen {
+            sandbox.cluster.node_mut(1).spec.http_listen = address.to_string();
         }
         for node in sandbox.cluster.nodes_mut() {
             let flags = &mut node.spec.flags;
@@ -94,6 +99,14 @@ impl Dev {
         }
         sandbox.cluster.stop_all(STOP_PATIENCE).context("cannot stop the nodes")?;
         Ok(())
+    }
+
+    /// The address of another of the first node's listeners, unless any free port will do.
+    fn fixed(&self, asked: &Option<Address>, usual: &str, flag: &str) -> Result<Option<Address>> {
+        let usual = usual.parse().ok().filter(|_| self.listen.to_string() == DEFAULT_LISTEN);
+        let address = asked.clone().or(usual).filter(|at| !at.has_any_port());
+        address.iter().try_for_each(|address| expect_free(address, flag))?;
+        Ok(address)
     }
 
     /// The number of nodes, which cannot differ from that of the cluster in `--data`.
@@ -140,6 +153,7 @@ impl Dev {
             say(format!("  node {id}  {listen:<15}  pid {}", node.pid().unwrap_or_default()));
         }
         say(format!("\nKafka clients: {}", cluster.kafka_addresses().join(",")));
+        say(format!("Schema registry and /metrics: http://{}", first.http_listen));
         let fate = if self.data.is_some() { "kept" } else { "removed" };
         let dir = quoted(first.data.parent().unwrap_or(&first.data).as_os_str());
         say(format!("\nData and logs are in {dir}, which is {fate} at the end."));

@@ -33,6 +33,7 @@ export async function startCluster(binary) {
         `--peers=${peer.map((at, j) => `${j + 1}=${at}`)}`,
         `--listen=${native[i]}`,
         `--kafka-listen=${address}`,
+        '--http-listen=127.0.0.1:0',
         '--kafka-single-address',
       ]
       const log = openSync(join(directory, `node-${i + 1}.log`), 'w')

@@ -32,6 +32,7 @@ class Cluster:
                 "peers": peers,
                 "listen": self._native[node],
                 "kafka-listen": self._kafka[node],
+                "http-listen": "127.0.0.1:0",
             }
             flags = [f"--{name}={value}" for name, value in options.items()]
             command = [self._binary, "serve", *flags, *self._flags]

@@ -49,6 +49,7 @@ impl Cluster {
         fs::create_dir_all(dir)?;
         let reserve = || (0..size).map(|_| Port::reserve()).collect::<io::Result<Vec<_>>>();
         let (client_ports, kafka_ports, peer_ports) = (reserve()?, reserve()?, reserve()?);
+        let http_ports = reserve()?;
         let peers: BTreeMap<_, _> = (1..).zip(peer_ports.iter().map(Port::to_string)).collect();
         let nodes = (1..).zip(&client_ports).zip(&kafka_ports).map(|((id, port), kafka_port)| {
             Node::new(Spec {
@@ -58,6 +59,7 @@ impl Cluster {
                 log: dir.join(format!("node-{id}.log")),
                 listen: port.to_string(),
                 kafka_listen: kafka_port.to_string(),
+                http_listen: http_ports[id as usize - 1].to_string(),
                 peer_listen: None,
                 peers: peers.clone(),
                 flags: Vec::new(),
@@ -66,7 +68,7 @@ impl Cluster {
             })
         });
         let nodes = nodes.collect();
-        let ports = [client_ports, kafka_ports, peer_ports];
+        let ports = [client_ports, kafka_ports, http_ports, peer_ports];
         Ok(Self { nodes, _ports: ports.into_iter().flatten().collect() })
     }
 

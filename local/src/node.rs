@@ -42,6 +42,8 @@ pub struct Spec {
     pub listen: String,
     /// `--kafka-listen`.
     pub kafka_listen: String,
+    /// `--http-listen`.
+    pub http_listen: String,
     /// `--peer-listen`. Without it the node listens on its own entry in `peers`.
     pub peer_listen: Option<String>,
     /// `--peers`, as this node is to reach them. Empty for a cluster of one.
@@ -62,6 +64,7 @@ impl Spec {
         let mut arguments = vec!["serve".into(), format!("--id={}", self.id).into(), data];
         arguments.push(format!("--listen={}", self.listen).into());
         arguments.push(format!("--kafka-listen={}", self.kafka_listen).into());
+        arguments.push(format!("--http-listen={}", self.http_listen).into());
         arguments.extend(self.peer_listen.iter().map(|at| format!("--peer-listen={at}").into()));
         if !self.peers.is_empty() {
             let peers: Vec<_> = self.peers.iter().map(|(id, at)| format!("{id}={at}")).collect();

@@ -1,4 +1,4 @@
-//! An Asof node: state machines, one service layer over them, and gRPC and Kafka front doors.
+//! An Asof node: state machines, one service layer over them, and gRPC, Kafka and HTTP doors.
 //!
 //! A record's way is a straight line. `grpc` or `kafka` hands it to `service`, which checks it and
 //! finds its partition's leader. There, `partition::gate` checks for a quorum, gives it an offset
@@ -25,6 +25,7 @@ mod service;
 
 pub use asof_raft::describe_identity;
 pub use catalog::View;
+pub use http::http_routes;
 pub use node::Node;
 pub use server::{Config, RunError, Server, StartError};
 pub use service::CallError;

@@ -17,7 +17,7 @@ use crate::{
     catalog::{Catalog, View},
     groups::Shard,
     partition::Partition,
-    service::{Memory, Scrubs},
+    service::{Memory, Readiness, Scrubs},
 };
 
 /// How long a node that is stopping waits for the writes it has admitted.
@@ -36,6 +36,7 @@ pub struct Node {
     pub(crate) reconciled: watch::Sender<u64>,
     pub(crate) memory: Memory,
     pub(crate) scrubs: Scrubs,
+    pub(crate) readiness: Readiness,
 }
 
 /// The metadata group votes on up to five nodes. The rest only learn.
@@ -61,6 +62,7 @@ impl Node {
             reconciled: watch::Sender::default(),
             memory: Memory::default(),
             scrubs: Scrubs::default(),
+            readiness: Readiness::default(),
         });
         node.host.spawn(node.clone().run());
         node.host.spawn(node.clone().keep_retention());

@@ -14,12 +14,12 @@ use asof_proto::NodeId;
 use asof_raft::{Env, Fault, HostConfig, IdentityError, Pipe};
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, join},
+    future::{BoxFuture, join3},
 };
 use tokio::{net::TcpListener, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Node, View, grpc, kafka};
+use crate::{Node, View, grpc, http, kafka};
 
 /// How long clients get to read their last responses.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -44,6 +44,8 @@ pub struct Config {
     pub kafka_listen: String,
     /// HOST:PORT that Kafka's clients are told to use, such as a load balancer's.
     pub kafka_advertise: Option<String>,
+    /// HOST:PORT to serve HTTP on.
+    pub http_listen: String,
     /// Show Kafka's clients one broker, this node, which leads everything and forwards.
     pub kafka_single_address: bool,
     /// Create a topic when a Kafka client asks for it and allows that.
@@ -68,6 +70,7 @@ impl Config {
             advertise_host: None,
             kafka_listen: "127.0.0.1:9092".to_owned(),
             kafka_advertise: None,
+            http_listen: "127.0.0.1:8081".to_owned(),
             kafka_single_address: false,
             auto_create_topics: false,
             default_partitions: 1,
@@ -149,6 +152,7 @@ pub struct Server {
     clients: TcpListener,
     kafka_address: SocketAddr,
     kafka: (TcpListener, kafka::Options),
+    http: (TcpListener, SocketAddr),
     peers: Option<TcpListener>,
 }
 
@@ -169,6 +173,7 @@ impl Server {
             is_single_address: config.kafka_single_address,
         };
         let kafka = (kafka, options);
+        let http = listen("--http-listen", &config.http_listen).await?;
         let peers = match (&config.peer_listen, own_entry) {
             (Some(address), Some(_)) => Some(listen("--peer-listen", address).await?.0),
             (None, Some(address)) => Some(listen("--peers", address).await?.0),
@@ -194,7 +199,9 @@ impl Server {
             lost_its_files,
         };
         match Node::start(host, store, view, Arc::new(System(config.peers.clone()))).await {
-            Ok(node) => Ok(Self { node, threads, address, clients, kafka_address, kafka, peers }),
+            Ok(node) => {
+                Ok(Self { node, threads, address, clients, kafka_address, kafka, http, peers })
+            }
             Err(error) => {
                 drop(threads.stop());
                 Err(bad_data(Box::<IdentityError>::new(error)))
@@ -212,14 +219,20 @@ impl Server {
         self.kafka_address
     }
 
+    /// Where HTTP is served.
+    pub fn http_address(&self) -> SocketAddr {
+        self.http.1
+    }
+
     /// Serves until `stop` resolves, then hands leadership over and closes cleanly. On an
     /// error the process should exit at once: nothing more is written or acknowledged.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
-        let Self { node, threads, clients, kafka: (kafka, options), peers, .. } = self;
+        let Self { node, threads, clients, kafka: (kafka, options), http, peers, .. } = self;
         let closing = CancellationToken::new();
         let mut clients =
             tokio::spawn(grpc::serve(node.clone(), clients, closing.clone().cancelled_owned()));
         let mut kafka = tokio::spawn(kafka::serve(node.clone(), options, kafka, closing.clone()));
+        let mut http = tokio::spawn(http::serve(node.clone(), http.0, closing.clone()));
         let acceptor = node.clone();
         let peers = async {
             match peers {
@@ -234,11 +247,12 @@ impl Server {
             fault = node.fault() => return Err(fault.into()),
             ended = &mut clients => return Err(RunError::Listener(format!("{ended:?}"))),
             ended = &mut kafka => return Err(RunError::Listener(format!("{ended:?}"))),
+            ended = &mut http => return Err(RunError::Listener(format!("{ended:?}"))),
             ended = peers => return Err(RunError::Listener(format!("{ended:?}"))),
             () = stop.then(|()| node.stop()) => {}
         }
         closing.cancel();
-        drop(timeout(CLOSE_TIMEOUT, join(clients, kafka)).await);
+        drop(timeout(CLOSE_TIMEOUT, join3(clients, kafka, http)).await);
         let closed = tokio::task::spawn_blocking(|| threads.stop()).await;
         closed.map_err(io::Error::other).flatten().map_err(RunError::Close)
     }

@@ -17,7 +17,9 @@ use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use self::settings::Settings;
-pub use self::values::{Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions};
+pub use self::values::{
+    Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions,
+};
 use crate::{commands::Failure, signals::Stop};
 
 const AFTER_HELP: &str = "\
@@ -61,11 +63,7 @@ impl Serve {
         if let Some(path) = &self.config {
             settings = settings.or(file::read(path).map_err(Failure::usage)?);
         }
-        let wants_http = settings.http_listen.is_some();
         let config = settings.into_config().map_err(Failure::usage)?;
-        if wants_http {
-            warn!("ignoring --http-listen: this release does not serve HTTP");
-        }
         raise_open_file_limit();
         let stop = stop_on_signal()?;
         let id = config.id;
@@ -73,6 +71,7 @@ impl Serve {
         let version = env!("CARGO_PKG_VERSION");
         let (grpc, kafka) = (server.address(), server.kafka_address());
         info!("node {id} (asof {version}) takes clients on {grpc}, and Kafka clients on {kafka}");
+        info!("node {id} serves HTTP on {}", server.http_address());
         server.run_until(stop).await.map_err(anyhow::Error::from)?;
         info!("node {id} stopped cleanly");
         Ok(())

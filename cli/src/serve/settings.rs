@@ -9,8 +9,8 @@ use asof_proto::NodeId;
 use clap::{Args, builder::BoolishValueParser};
 
 use super::values::{
-    Address, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_file_bytes, parse_host, parse_id,
-    parse_partitions, parse_reachable,
+    Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_file_bytes,
+    parse_host, parse_id, parse_partitions, parse_reachable,
 };
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub struct Settings {
     #[arg(long, env = "ASOF_DEFAULT_PARTITIONS", value_name = "N", value_parser = parse_partitions)]
     pub default_partitions: Option<u32>,
 
-    /// Accepted and ignored: this release does not serve HTTP
+    /// Where to serve HTTP: probes, metrics and the schema registry [default: 127.0.0.1:8081]
     #[arg(long, env = "ASOF_HTTP_LISTEN", value_name = "HOST:PORT")]
     pub http_listen: Option<Address>,
 
@@ -122,7 +122,13 @@ impl Settings {
                 "--kafka-listen cannot share {kafka_listen} with another listener"
             ));
         }
+        let http_listen = self.http_listen.map_or_else(|| DEFAULT_HTTP_LISTEN.parse(), Ok)?;
+        let is_taken = others.contains(&Some(&http_listen)) || http_listen == kafka_listen;
+        if !http_listen.has_any_port() && is_taken {
+            return Err(format!("--http-listen cannot share {http_listen} with another listener"));
+        }
         let mut config = Config::new(id, data);
+        config.http_listen = http_listen.to_string();
         config.peers = peers.iter().map(|(id, address)| (*id, address.to_string())).collect();
         config.listen = listen.to_string();
         config.peer_listen = self.peer_listen.as_ref().map(Address::to_string);
@@ -162,6 +168,7 @@ mod tests {
             (settings(Some(3), Some("1=a:1,2=b:1")), "--id 3 is not in --peers"),
             (settings(Some(1), Some("1=127.0.0.1:7400")), "cannot share 127.0.0.1:7400"),
             (settings(Some(1), Some("1=127.0.0.1:9092")), "cannot share 127.0.0.1:9092"),
+            (settings(Some(1), Some("1=127.0.0.1:8081")), "cannot share 127.0.0.1:8081"),
         ] {
             let error = settings.into_config().err().unwrap();
             assert!(error.contains(complaint), "{error}");

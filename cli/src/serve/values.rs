@@ -18,6 +18,9 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:7400";
 /// Where a node takes Kafka's clients unless told otherwise.
 pub const DEFAULT_KAFKA_LISTEN: &str = "127.0.0.1:9092";
 
+/// Where a node serves HTTP unless told otherwise.
+pub const DEFAULT_HTTP_LISTEN: &str = "127.0.0.1:8081";
+
 /// Kafka's protocol carries node ids as signed 32-bit numbers.
 const MAX_ID: u32 = i32::MAX as u32;
 const MAX_PARTITIONS: u32 = 10_000;

@@ -39,7 +39,7 @@ fn a_flag_overrides_a_variable_which_overrides_the_file() {
         assert_eq!(status.node, id);
         assert!(elsewhere(data).is_dir());
         node.signal(Signal::INT);
-        let finished = node.finish().exits(0).says("ignoring --http-listen");
+        let finished = node.finish().exits(0).says("serves HTTP on 127.0.0.1:");
         assert!(finished.stdout.is_empty() && !finished.stderr.contains('\x1b'), "{finished:?}");
     }
 }
@@ -70,7 +70,7 @@ fn wrong_settings_are_wrong_usage_and_touch_nothing() {
 fn a_port_in_use_is_named() {
     let mut cluster = TestCluster::planned(1);
     let spec = cluster.node(1).spec.clone();
-    for address in [&spec.listen, &spec.kafka_listen, &spec.peers[&1]] {
+    for address in [&spec.listen, &spec.kafka_listen, &spec.http_listen, &spec.peers[&1]] {
         let _holder = TcpListener::bind(address).unwrap();
         refused(&spec).says(address).says("in use");
     }

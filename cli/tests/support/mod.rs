@@ -9,6 +9,7 @@
 mod cluster;
 mod command;
 mod grpc;
+mod http;
 
 use std::{
     fmt::Debug,
@@ -21,6 +22,7 @@ use std::{
 pub use cluster::TestCluster;
 pub use command::{Asof, Finished, Running, asof};
 pub use grpc::{Grpc, append_request, block_on};
+pub use http::{http_agent, http_get};
 
 /// The binary under test.
 pub const BINARY: &str = env!("CARGO_BIN_EXE_asof");

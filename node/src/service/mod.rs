@@ -8,6 +8,7 @@ mod lookup;
 mod memory;
 mod ordered;
 mod read;
+mod ready;
 mod remote;
 mod retention;
 mod route;
@@ -26,6 +27,7 @@ pub(crate) use self::{
     lookup::{Dated, Topics},
     memory::Memory,
     ordered::{Append, Lanes},
+    ready::Readiness,
     verify::Scrubs,
 };
 

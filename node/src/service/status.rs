@@ -22,7 +22,7 @@ const CATCH_UP_ALLOWANCE: Duration = Duration::from_millis(50);
 
 type Reports = BTreeMap<NodeId, wire::Report>;
 
-fn group_of(report: &ReplicaReport) -> GroupId {
+pub(super) fn group_of(report: &ReplicaReport) -> GroupId {
     GroupId { topic: TopicId(report.topic), partition: report.partition }
 }
 
@@ -107,7 +107,7 @@ impl Node {
         })
     }
 
-    async fn gather_reports(&self) -> Reports {
+    pub(super) async fn gather_reports(&self) -> Reports {
         let deadline = Deadline::after_ms(REPORT_TIMEOUT_MS);
         let gather = |node| async move {
             let question = request::Kind::Report(wire::Empty {});
