@@ -23,6 +23,7 @@ mod schemas;
 mod server;
 mod service;
 
+pub use access::{Caller, Operation, Resource};
 pub use asof_raft::describe_identity;
 pub use catalog::View;
 pub use http::http_routes;
