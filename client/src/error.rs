@@ -73,6 +73,7 @@ impl Refusal {
             v1::Reason::DiskFull => Reason::DiskFull,
             v1::Reason::Damaged => Reason::Damaged,
             v1::Reason::Immutable => Reason::Immutable,
+            v1::Reason::Undelivered => Reason::Undelivered,
             v1::Reason::Unauthenticated => Reason::Unauthenticated,
             v1::Reason::Denied => Reason::Denied,
             v1::Reason::OutOfSequence
@@ -113,6 +114,8 @@ pub enum Reason {
     Damaged,
     /// The topic is immutable.
     Immutable,
+    /// Records that have not reached their audit trail would be lost.
+    Undelivered,
     /// Credentials are missing or wrong, or have been revoked.
     Unauthenticated,
     /// The user lacks a right.

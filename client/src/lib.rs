@@ -57,6 +57,7 @@ pub use reader::{Reader, ReaderBuilder, Start, Stop};
 pub use record::{Record, StoredRecord};
 pub use settle::{Settlement, Token, TokenRun};
 pub use status::{
-    ClusterStatus, NodeStatus, NodeVerification, PartitionStatus, ReplicaState, ReplicaStatus,
+    AuditLag, ClusterStatus, NodeStatus, NodeVerification, PartitionStatus, ReplicaState,
+    ReplicaStatus,
 };
 pub use topic::{NewTopic, PartitionOffsets, Route, Topic, TopicChange, TopicDescription};

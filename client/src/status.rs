@@ -25,6 +25,20 @@ pub struct ClusterStatus {
     pub partition_count: u32,
     /// All nodes are up, nothing is frozen, and every replica is current.
     pub healthy: bool,
+    /// The partitions that have records which are not yet known to be in their audit trail.
+    pub audit_lags: Vec<AuditLag>,
+}
+
+/// How far a partition's audit trail is behind it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AuditLag {
+    /// The topic's name.
+    pub topic: String,
+    /// The partition.
+    pub partition: u32,
+    /// How many of its records are waiting.
+    pub records: u64,
 }
 
 /// One node.
@@ -128,6 +142,8 @@ pub struct NodeVerification {
 
 impl ClusterStatus {
     pub(crate) fn from_wire(status: v1::StatusResponse) -> Self {
+        let lag =
+            |v1::AuditLag { topic, partition, records }| AuditLag { topic, partition, records };
         Self {
             cluster: Some(status.cluster).filter(|cluster| !cluster.is_empty()),
             node: NodeId(status.node),
@@ -137,6 +153,7 @@ impl ClusterStatus {
             topic_count: status.topic_count,
             partition_count: status.partition_count,
             healthy: status.healthy,
+            audit_lags: status.audit_lags.into_iter().map(lag).collect(),
         }
     }
 }

@@ -80,12 +80,14 @@ pub struct Topic {
     pub replicas: u32,
     /// Every setting, defaults included.
     pub settings: BTreeMap<String, String>,
+    /// Whether it is an audit trail, to which only the cluster writes.
+    pub is_trail: bool,
 }
 
 impl Topic {
     pub(crate) fn from_wire(topic: v1::Topic) -> Self {
-        let v1::Topic { name, id, partitions, replicas, settings, .. } = topic;
-        Self { name, id: TopicId(id), partitions, replicas, settings }
+        let v1::Topic { name, id, partitions, replicas, settings, trail, .. } = topic;
+        Self { name, id: TopicId(id), partitions, replicas, settings, is_trail: trail }
     }
 }
 
@@ -138,6 +140,9 @@ pub struct PartitionOffsets {
     pub end: Offset,
     /// The leader, confirmed by a quorum. `None` if the partition is frozen.
     pub leader: Option<NodeId>,
+    /// How many committed records are not yet known to be in their audit trail. `None` if the
+    /// partition is frozen.
+    pub audit_lag: Option<u64>,
 }
 
 impl PartitionOffsets {
@@ -152,6 +157,7 @@ impl PartitionOffsets {
             start: Offset(offsets.start),
             end: Offset(offsets.end),
             leader: offsets.leader.map(NodeId),
+            audit_lag: offsets.audit_lag,
         }
     }
 }

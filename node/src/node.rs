@@ -17,6 +17,7 @@ use crate::{
     catalog::{Catalog, View},
     groups::Shard,
     partition::Partition,
+    relay::Slots,
     service::{Memory, Readiness, Scrubs},
 };
 
@@ -36,6 +37,9 @@ pub struct Node {
     pub(crate) reconciled: watch::Sender<u64>,
     pub(crate) memory: Memory,
     pub(crate) scrubs: Scrubs,
+    pub(crate) relay: Slots,
+    /// Held while a write has its topic tied to an audit trail.
+    pub(crate) binding: tokio::sync::Mutex<()>,
     pub(crate) readiness: Readiness,
 }
 
@@ -62,6 +66,8 @@ impl Node {
             reconciled: watch::Sender::default(),
             memory: Memory::default(),
             scrubs: Scrubs::default(),
+            relay: Slots::default(),
+            binding: <_>::default(),
             readiness: Readiness::default(),
         });
         node.host.spawn(node.clone().run());
@@ -124,7 +130,7 @@ impl Node {
 
     /// Opens the replicas that belong here, and removes those of deleted topics. Until the
     /// metadata `is_replayed`, none is created: its topic may have been deleted since.
-    async fn reconcile(&self, is_replayed: bool) -> io::Result<()> {
+    async fn reconcile(self: &Arc<Self>, is_replayed: bool) -> io::Result<()> {
         let stored: BTreeSet<GroupId> = self.host.store().groups().into_iter().collect();
         for topic in self.catalog.topics()? {
             for partition in 0..topic.partitions {
@@ -133,8 +139,9 @@ impl Node {
                     && (is_replayed || stored.contains(&group))
                     && self.partition(group).is_none()
                 {
-                    let opened = Partition::open(&self.host, group, &founders);
-                    self.partitions.write().insert(group, Arc::new(opened));
+                    let opened = Arc::new(Partition::open(&self.host, group, &founders));
+                    self.partitions.write().insert(group, opened.clone());
+                    self.keep_mirrored(&topic.name, opened);
                     tokio::task::consume_budget().await;
                 }
             }

@@ -9,6 +9,10 @@ pub const MAX_BATCH_BYTES: usize = 32 << 20;
 /// The most that a batch's records may take once decompressed.
 pub const MAX_INFLATED_BYTES: usize = 64 << 20;
 
+/// The largest record, uncompressed and with its key and headers, that can be mirrored to an
+/// audit trail. In base64 it still fits the largest batch.
+pub const MAX_MIRRORED_RECORD_BYTES: usize = 23 << 20;
+
 /// The largest gRPC message: the largest batch, and room for what surrounds it.
 pub const MAX_MESSAGE_BYTES: usize = MAX_BATCH_BYTES + (8 << 20);
 

@@ -36,6 +36,7 @@ impl From<Refusal> for Status {
             Reason::OutOfSequence
             | Reason::ProducerSealed
             | Reason::ProducerForgotten
+            | Reason::Undelivered
             | Reason::Immutable => Code::FailedPrecondition,
             Reason::DiskFull => Code::ResourceExhausted,
             Reason::Damaged => Code::DataLoss,

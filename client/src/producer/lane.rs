@@ -44,6 +44,7 @@ pub struct Rules {
     pub compression: Compression,
     pub max_batch_bytes: usize,
     pub fail_stop: bool,
+    pub audit: bool,
     pub only_listed: bool,
 }
 
@@ -293,6 +294,7 @@ impl Lane {
                 id,
                 topic_id: cx.rules.topic_id.0,
                 mark: flight.mark,
+                audit: cx.rules.audit,
             };
             cx.effects.push_back(Effect::Send { link, request });
         }

@@ -44,6 +44,7 @@ pub struct ProducerBuilder {
     batch_bytes: usize,
     buffer_bytes: usize,
     fail_stop: bool,
+    audit: bool,
 }
 
 impl Client {
@@ -56,6 +57,7 @@ impl Client {
             batch_bytes: 1 << 20,
             buffer_bytes: 32 << 20,
             fail_stop: false,
+            audit: false,
         }
     }
 }
@@ -85,10 +87,16 @@ impl ProducerBuilder {
         Self { fail_stop, ..self }
     }
 
+    /// Has the cluster mirror every committed record to the topic's audit trail, exactly once.
+    /// Off by default. A topic with `audit.required=true` is mirrored either way.
+    pub fn audit(self, audit: bool) -> Self {
+        Self { audit, ..self }
+    }
+
     /// Looks the topic up. The producer keeps the settings it finds, and never
     /// writes to a later topic of the same name.
     pub async fn open(self) -> Result<Producer, Error> {
-        let Self { client, compression, fail_stop, buffer_bytes, .. } = self;
+        let Self { client, compression, fail_stop, buffer_bytes, audit, .. } = self;
         let (description, server) = client.describe(&self.topic, client.plan()).await?;
         let topic = Topic::from_wire(description.topic.clone().unwrap_or_default());
         if topic.partitions == 0 || topic.partitions as usize != description.routes.len() {
@@ -103,6 +111,7 @@ impl ProducerBuilder {
             compression,
             max_batch_bytes,
             fail_stop,
+            audit,
             only_listed: client.only_listed(),
         };
         let machine = Machine::new(rules, client.servers(), &server, &description, rand::random());

@@ -3,6 +3,7 @@
 //! Invariant: a deleted topic leaves a tombstone, and only a tombstone makes a node delete
 //! records. A topic that is merely missing here is never a reason to.
 
+mod audit;
 pub(crate) mod settings;
 pub(crate) mod topic;
 mod view;
@@ -90,14 +91,21 @@ impl Catalog {
     fn decide(&self, command: Kind) -> io::Result<Decision> {
         let counters = Counters::decode(self.view.get(&COUNTERS)?.unwrap_or_default())?;
         Ok(match command {
-            Kind::Create(topic) => create(self.topic(&topic.name)?, topic, counters),
+            Kind::Create(topic) => {
+                self.with_audit(create(self.topic(&topic.name)?, topic, counters))?
+            }
             Kind::CreateShards(topic) => Ok(match self.groups_topic()? {
                 Some(existing) => (Some(existing), Vec::new()),
                 None => (Some(topic.clone()), vec![put(GROUPS_TOPIC, &topic)]),
             }),
-            Kind::Alter(change) => alter(self.topic(&change.name)?, change, counters),
+            Kind::Alter(change) => {
+                self.with_audit(alter(self.topic(&change.name)?, change, counters))?
+            }
             Kind::Delete(target) if self.is_deleted(TopicId(target.id))? => Ok((None, Vec::new())),
-            Kind::Delete(target) => delete(self.topic(&target.name)?, &target, counters),
+            Kind::Delete(target) => {
+                self.unless_owed(&target, delete(self.topic(&target.name)?, &target, counters))?
+            }
+            Kind::Audit(change) => self.decide_audit(change)?,
         })
     }
 
@@ -221,7 +229,7 @@ impl Machine for Catalog {
 mod tests {
     use super::*;
 
-    fn run(catalog: &Catalog, kind: Kind) -> Result<Option<TopicRecord>, Reason> {
+    pub(super) fn run(catalog: &Catalog, kind: Kind) -> Result<Option<TopicRecord>, Reason> {
         let body = wire::MetadataCommand { kind: Some(kind) }.encode_to_vec();
         let answer = catalog.apply(LogIndex(1), &Command::new(body.into(), None)).unwrap();
         match wire::Reply::decode(answer).unwrap().kind.unwrap() {
@@ -245,7 +253,7 @@ mod tests {
     }
 
     fn delete(id: u64) -> Kind {
-        Kind::Delete(wire::DeleteTopic { name: "t".into(), id })
+        Kind::Delete(wire::DeleteTopic { name: "t".into(), id, cleared: Vec::new() })
     }
 
     fn set_immutable(value: &str) -> Kind {

@@ -10,12 +10,13 @@ use asof_proto::{
     v1::{Reason, Refusal},
 };
 
-use super::topic::{invalid, quoted};
+use super::topic::{check_name, invalid, quoted};
 use crate::wire::TopicRecord;
 
 enum Rule {
     OneOf(&'static [&'static str]),
     Number(RangeInclusive<i64>),
+    TopicName,
 }
 
 struct Setting {
@@ -33,6 +34,10 @@ const fn number(name: &'static str, default: &'static str, range: RangeInclusive
 }
 
 const BOOLEAN: &[&str] = &["false", "true"];
+pub(super) const DEFAULT_TRAIL: &str = "asof.audit";
+const AUDIT_REQUIRED: Setting = one_of("audit.required", BOOLEAN);
+const AUDIT_TOPIC: Setting =
+    Setting { name: "audit.topic", default: DEFAULT_TRAIL, rule: Rule::TopicName };
 const IMMUTABLE: Setting = one_of("immutable", BOOLEAN);
 const BATCH_BYTES: Setting = number("max.message.bytes", "8388608", 128..=MAX_BATCH_BYTES as i64);
 const RETENTION_MS: Setting = number("retention.ms", "-1", -1..=i64::MAX);
@@ -46,7 +51,9 @@ const TIMESTAMP_AHEAD_MS: Setting =
 /// Every commit is on a majority, so any number up to that holds.
 const MIN_INSYNC: Setting = number("min.insync.replicas", "", 1..=3);
 
-const ALL: [Setting; 13] = [
+const ALL: [Setting; 15] = [
+    AUDIT_REQUIRED,
+    AUDIT_TOPIC,
     one_of("cleanup.policy", &["delete"]),
     one_of("compression.type", &["producer"]),
     IMMUTABLE,
@@ -61,6 +68,14 @@ const ALL: [Setting; 13] = [
     SEGMENT_MS,
     one_of("unclean.leader.election.enable", &["false"]),
 ];
+
+/// A change to one of these binds every write and trim that starts after it has returned, even
+/// on a node that has not heard of it.
+const FENCED: &[Setting] = &[AUDIT_REQUIRED, AUDIT_TOPIC, IMMUTABLE];
+
+pub(crate) fn is_fenced(name: &str) -> bool {
+    FENCED.iter().any(|setting| setting.name == name)
+}
 
 /// When records go, and when their space is given back.
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +115,7 @@ pub(crate) fn check_settings(settings: &BTreeMap<String, String>) -> Result<(), 
                     end => format!("a whole number from {} to {end}", range.start()),
                 }
             }
+            Rule::TopicName if check_name(value).is_err() => "a topic's name".to_owned(),
             _ => continue,
         };
         return Err(invalid(format!("{name} must be {expected}, not {}", quoted(value))));
@@ -108,8 +124,12 @@ pub(crate) fn check_settings(settings: &BTreeMap<String, String>) -> Result<(), 
 }
 
 impl TopicRecord {
+    fn text(&self, setting: &Setting) -> &str {
+        self.settings.get(setting.name).map_or(setting.default, String::as_str)
+    }
+
     fn value<T: FromStr>(&self, setting: &Setting) -> Option<T> {
-        self.settings.get(setting.name).map_or(setting.default, String::as_str).parse().ok()
+        self.text(setting).parse().ok()
     }
 
     fn majority(&self) -> u32 {
@@ -142,6 +162,22 @@ impl TopicRecord {
 
     pub(crate) fn is_immutable(&self) -> bool {
         self.value(&IMMUTABLE) == Some(true)
+    }
+
+    pub(crate) fn default_to_immutable(&mut self) {
+        self.settings.entry(IMMUTABLE.name.to_owned()).or_insert_with(|| true.to_string());
+    }
+
+    pub(crate) fn requires_audit(&self) -> bool {
+        self.value(&AUDIT_REQUIRED) == Some(true)
+    }
+
+    pub(crate) fn trail_name(&self) -> &str {
+        self.text(&AUDIT_TOPIC)
+    }
+
+    pub(super) fn fenced_settings(&self) -> Vec<&str> {
+        FENCED.iter().map(|setting| self.text(setting)).collect()
     }
 
     pub(crate) fn max_batch_bytes(&self) -> usize {
@@ -205,6 +241,7 @@ mod tests {
             ("max.message.bytes", "1e9"),
             ("retention.ms", "-2"),
             ("immutable", "yes"),
+            ("audit.topic", "a b"),
             ("cleanup.policy", "compact"),
             ("unclean.leader.election.enable", "true"),
             ("min.insync.replicas", "3"),

@@ -91,6 +91,7 @@ impl TopicRecord {
             replicas: self.replicas,
             settings: self.all_settings(),
             overridden: self.settings.keys().cloned().collect(),
+            trail: self.is_trail,
         }
     }
 }

@@ -57,7 +57,7 @@ fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorC
         Reason::ProducerSealed => ErrorCode::INVALID_PRODUCER_EPOCH,
         Reason::ProducerForgotten => ErrorCode::UNKNOWN_PRODUCER_ID,
         Reason::DiskFull | Reason::Damaged => ErrorCode::KAFKA_STORAGE_ERROR,
-        Reason::Immutable => ErrorCode::POLICY_VIOLATION,
+        Reason::Immutable | Reason::Undelivered => ErrorCode::POLICY_VIOLATION,
         Reason::InvalidTimestamp => ErrorCode::INVALID_TIMESTAMP,
         Reason::Unauthenticated => ErrorCode::SASL_AUTHENTICATION_FAILED,
         Reason::Denied => match refusal.denied() {

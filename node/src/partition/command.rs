@@ -1,23 +1,37 @@
 //! The body of a partition's log entry: a type byte, the leader's time, then the type's own
-//! fields. Numbers are big-endian, as in the batches.
+//! fields. Numbers are big-endian, as in the batches. Where any batch has a note, the batches are
+//! followed by the notes and then their length.
 
 use std::io;
 
 use asof_proto::{Offset, batch::Batch};
 use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+
+use crate::{
+    relay::Progress,
+    wire::{Note, Notes},
+};
 
 const RECORDS: u8 = 1;
 const SEAL: u8 = 2;
 const TRIM: u8 = 3;
+const NOTED_RECORDS: u8 = 4;
+const DELIVERED: u8 = 5;
+const FENCE: u8 = 6;
 const HEADER_BYTES: usize = 9;
 
 pub(super) enum Action {
     /// Whole batches, each stamped with its offset.
-    Records(Vec<Batch>),
+    Records { batches: Vec<Batch>, notes: Vec<Note> },
     /// Nothing more of this producer's epoch may commit.
     Seal { producer: i64, epoch: i16 },
     /// The log now starts here.
     Trim(Offset),
+    /// The relay has got this far.
+    Delivered(Progress),
+    /// Nothing decided under an earlier revision of the topic may commit.
+    Fence(u64),
 }
 
 /// The start of a body, with room for `batch_bytes` of stamped batches to follow.
@@ -26,6 +40,27 @@ pub(super) fn begin_records(time_ms: i64, batch_bytes: usize) -> Vec<u8> {
     body.put_u8(RECORDS);
     body.put_i64(time_ms);
     body
+}
+
+/// Ends a body of records.
+pub(super) fn end_records(body: &mut Vec<u8>, notes: Vec<Note>) {
+    if notes.is_empty() {
+        return;
+    }
+    let notes = Notes { notes }.encode_to_vec();
+    body[0] = NOTED_RECORDS;
+    body.reserve_exact(notes.len() + size_of::<u32>());
+    body.put_slice(&notes);
+    body.put_u32(notes.len() as u32);
+}
+
+fn take_notes(body: &mut Bytes) -> io::Result<Vec<Note>> {
+    let mut take_last = |bytes: usize| match body.len().checked_sub(bytes) {
+        Some(at) => Ok(body.split_off(at)),
+        None => Err(io::Error::other("an entry's notes are cut short")),
+    };
+    let length = take_last(size_of::<u32>())?.get_u32();
+    Ok(Notes::decode(take_last(length as usize)?)?.notes)
 }
 
 pub(super) fn seal(time_ms: i64, producer: i64, epoch: i16) -> Vec<u8> {
@@ -43,13 +78,35 @@ pub(super) fn trim(time_ms: i64, start: Offset) -> Vec<u8> {
     body
 }
 
+pub(super) fn delivered(time_ms: i64, to: Progress) -> Vec<u8> {
+    let mut body = vec![DELIVERED];
+    body.put_i64(time_ms);
+    body.put_u64(to.position);
+    body.put_u64(to.count);
+    body
+}
+
+pub(super) fn fence(time_ms: i64, revision: u64) -> Vec<u8> {
+    let mut body = vec![FENCE];
+    body.put_i64(time_ms);
+    body.put_u64(revision);
+    body
+}
+
 /// The leader's time, and what the entry does.
 pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
     let (kind, time_ms) = (body.try_get_u8()?, body.try_get_i64()?);
     let action = match kind {
-        RECORDS => {
-            Action::Records(Batch::split(body).collect::<Result<_, _>>().map_err(io::Error::other)?)
+        RECORDS | NOTED_RECORDS => {
+            let notes = if kind == RECORDS { Vec::new() } else { take_notes(&mut body)? };
+            let batches = Batch::split(body).collect::<Result<_, _>>().map_err(io::Error::other)?;
+            Action::Records { batches, notes }
         }
+        DELIVERED => Action::Delivered(Progress {
+            position: body.try_get_u64()?,
+            count: body.try_get_u64()?,
+        }),
+        FENCE => Action::Fence(body.try_get_u64()?),
         SEAL => Action::Seal { producer: body.try_get_i64()?, epoch: body.try_get_i16()? },
         TRIM => Action::Trim(Offset(body.try_get_u64()?)),
         _ => return Err(io::Error::other(format!("an entry of a newer release, type {kind}"))),

@@ -32,7 +32,11 @@ use super::{
     Ledger, command,
     state::{State, Verdict},
 };
-use crate::{service::CallError, wire::reply};
+use crate::{
+    relay::Progress,
+    service::CallError,
+    wire::{Note, note, reply},
+};
 
 /// An entry takes no more batches once it is this large.
 const ENTRY_BYTES: usize = 2 << 20;
@@ -43,6 +47,9 @@ pub(crate) enum Write {
         batch: Batch,
         max_timestamp: i64,
         mark: u64,
+        /// The revision of the topic under which it was validated.
+        revision: u64,
+        note: Option<Box<note::Kind>>,
     },
     Seal {
         producer: i64,
@@ -51,6 +58,13 @@ pub(crate) enum Write {
     },
     Trim {
         before: Offset,
+        revision: u64,
+    },
+    /// The relay has got this far.
+    Delivered(Progress),
+    /// Refuse, from now on, what was decided under an earlier revision of the topic.
+    Fence {
+        revision: u64,
     },
     /// Drop the log before the start.
     Fold,
@@ -195,8 +209,20 @@ impl Gate {
                     command::seal(time_ms, producer, epoch),
                     reply::Kind::Settled(tip.seal(producer, epoch, mark, time_ms)),
                 ),
-                Write::Trim { before } => {
+                Write::Trim { before, revision } => {
+                    if let Err(refusal) = check_trim(tip, before, revision) {
+                        sender.refuse(refusal);
+                        return None;
+                    }
                     (command::trim(time_ms, before), reply::Kind::Trimmed(tip.trim(before).0))
+                }
+                Write::Delivered(to) => {
+                    tip.outbox.settle(to);
+                    (command::delivered(time_ms, to), reply::Kind::Done(<_>::default()))
+                }
+                Write::Fence { revision } => {
+                    tip.revision = tip.revision.max(revision);
+                    (command::fence(time_ms, revision), reply::Kind::Done(<_>::default()))
                 }
                 Write::Batch { .. } | Write::Fold => return None,
             };
@@ -213,13 +239,30 @@ impl Gate {
         }
         let mut body = command::begin_records(time_ms, bytes);
         let mut span = RecordSpan { first: tip.end, end: tip.end, max_timestamp: i64::MIN };
-        let mut senders = Vec::with_capacity(count);
+        let (mut senders, mut notes) = (Vec::with_capacity(count), Vec::new());
         for Waiting { write, sender } in waiting.drain(..count) {
-            let (Write::Batch { batch, max_timestamp, mark }, Some(sender)) =
+            let (Write::Batch { batch, max_timestamp, mark, revision, mut note }, Some(sender)) =
                 (write, sender.admit())
             else {
                 continue;
             };
+            if revision < tip.revision {
+                sender.refuse(outdated());
+                continue;
+            }
+            match note.as_deref_mut() {
+                // A source keeps to one partition of a topic, so that its order is kept.
+                Some(note::Kind::Intent(to)) => {
+                    to.partition = tip.outbox.partition_in(to.topic).unwrap_or(to.partition);
+                }
+                Some(note::Kind::Receipt(receipt)) if !tip.inbox.accepts(receipt) => {
+                    // From committed state: the courier will pass over what it is told of.
+                    let reached = self.ledger.state.lock().inbox.reached(receipt);
+                    sender.answer(Answer::Final(Ok(reply::Kind::Reached(reached))));
+                    continue;
+                }
+                _ => {}
+            }
             let verdict = match Bug::NoDeduplication.is_planted(self.host.env()) {
                 true => Verdict::New,
                 false => tip.judge(batch.stamp(), batch.count(), mark),
@@ -229,6 +272,10 @@ impl Gate {
                 continue;
             }
             let offset = tip.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
+            if let Some(kind) = note {
+                tip.note(&kind, offset..tip.end);
+                notes.push(Note { batch: senders.len() as u32, kind: Some(*kind) });
+            }
             batch.write_stamped(&mut body, offset, i32::try_from(term.0).unwrap_or(i32::MAX));
             (span.end, span.max_timestamp) = (tip.end, span.max_timestamp.max(max_timestamp));
             let committed = Committed {
@@ -243,7 +290,28 @@ impl Gate {
             return None;
         }
         tip.finish(time_ms);
+        command::end_records(&mut body, notes);
         Some(Draft { command: Command::new(body.into(), Some(span)), senders })
+    }
+}
+
+fn outdated() -> Refusal {
+    Refusal::new(Reason::Busy, "the topic's settings changed meanwhile; try again")
+}
+
+fn check_trim(tip: &State, before: Offset, revision: u64) -> Result<(), Refusal> {
+    let limit = tip.trim_limit();
+    if revision < tip.revision {
+        Err(outdated())
+    } else if before.min(tip.end) > limit {
+        let message = format!(
+            "the records from offset {limit} on are kept until {} of them have been relayed; try \
+             again when `asof topic describe` shows no lag",
+            tip.outbox.owed()
+        );
+        Err(Refusal::new(Reason::Undelivered, message))
+    } else {
+        Ok(())
     }
 }
 

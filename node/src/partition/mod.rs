@@ -5,6 +5,7 @@
 
 mod command;
 mod gate;
+mod notes;
 mod sizes;
 mod state;
 mod trim;
@@ -34,9 +35,11 @@ use self::{
 };
 pub(crate) use self::{
     gate::{Write, no_quorum},
+    notes::Intended,
     state::NOTHING_MISSING,
 };
 use crate::{
+    relay::Debt,
     service::{CallError, Deadline},
     wire::{PartitionCheckpoint, reply},
 };
@@ -50,6 +53,8 @@ pub(crate) struct Position {
     pub start: Offset,
     pub end: Offset,
     pub mark: u64,
+    /// How many records the relay is not yet known to have delivered.
+    pub owed: u64,
     /// The entry that brought it here.
     index: u64,
 }
@@ -59,12 +64,20 @@ struct Ledger {
     last_fold: Mutex<LastFold>,
     state: Mutex<State>,
     position: watch::Sender<Position>,
+    /// Apart from the position, so that only mirrored batches wake the relay.
+    debt: watch::Sender<Debt>,
 }
 
 impl Ledger {
     fn publish(&self, state: &State, index: u64) {
         let State { start, end, mark, .. } = *state;
-        self.position.send_replace(Position { start, end, mark, index });
+        let owed = state.outbox.owed();
+        self.position.send_replace(Position { start, end, mark, owed, index });
+    }
+
+    fn publish_debt(&self, state: &State) {
+        let debt = state.outbox.debt();
+        self.debt.send_if_modified(|known| std::mem::replace(known, debt) != debt);
     }
 }
 
@@ -73,8 +86,8 @@ impl Machine for Ledger {
         let (time_ms, action) = command::decode(command.body().clone())?;
         let mut state = self.state.lock();
         match action {
-            Action::Records(batches) => {
-                for batch in batches {
+            Action::Records { batches, notes } => {
+                for batch in &batches {
                     let (stamped, end) = (batch.base_offset(), state.end);
                     if stamped != end {
                         let message =
@@ -83,7 +96,21 @@ impl Machine for Ledger {
                     }
                     state.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
                 }
+                for note in &notes {
+                    let noted = note.kind.as_ref().zip(batches.get(note.batch as usize));
+                    let (kind, batch) =
+                        noted.ok_or_else(|| io::Error::other("a note of a newer release"))?;
+                    state.note(kind, batch.base_offset()..batch.end_offset());
+                }
+                if !notes.is_empty() {
+                    self.publish_debt(&state);
+                }
             }
+            Action::Delivered(to) => {
+                state.outbox.settle(to);
+                self.publish_debt(&state);
+            }
+            Action::Fence(revision) => state.revision = state.revision.max(revision),
             Action::Trim(before) => _ = state.trim(before),
             Action::Seal { producer, epoch } => drop(state.seal(producer, epoch, 0, time_ms)),
         }
@@ -100,6 +127,7 @@ impl Machine for Ledger {
         let mut state = self.state.lock();
         *state = PartitionCheckpoint::decode(saved)?.into();
         self.publish(&state, 0);
+        self.publish_debt(&state);
         Ok(())
     }
 }
@@ -116,6 +144,7 @@ impl Partition {
             last_fold: Mutex::new(LastFold { at: Instant::now(), trimmed_bytes: 0 }),
             state: Mutex::default(),
             position: watch::Sender::default(),
+            debt: watch::Sender::default(),
         });
         let members = Members::new(founders.iter().copied(), []);
         let preference = founders.iter().map(|founder| founder.node).collect();
@@ -227,7 +256,7 @@ impl Partition {
             for entry in entries.iter().filter(|entry| entry.records.is_some()) {
                 let (_, action) =
                     command::decode(entry.body.bytes().clone()).map_err(Unreadable::Io)?;
-                if let Action::Records(all) = action {
+                if let Action::Records { batches: all, .. } = action {
                     batches.extend(all.into_iter().filter(|batch| batch.end_offset() > offset));
                 }
             }

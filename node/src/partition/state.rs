@@ -1,11 +1,15 @@
-//! What a partition knows besides its records: its end, and its recent producers. No I/O.
+//! What a partition knows besides its records: its end, its recent producers, and its part in the
+//! relay. No I/O.
 //!
 //! The table of producers is bounded, so it forgets. To tell a new producer from a forgotten
 //! one without trusting any clock, it counts commands: that count is the *mark*. A batch
 //! that was first sent after its sender saw mark `m` can only be in a command after `m`. So
 //! if nothing after `m` has been forgotten, an unknown producer has never written here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use asof_proto::{
     Offset,
@@ -14,7 +18,10 @@ use asof_proto::{
     v1::{SettleResponse, SettledBatch},
 };
 
-use crate::wire::{BatchRecord, PartitionCheckpoint, ProducerRecord, Sizes};
+use crate::{
+    relay::Inbox,
+    wire::{BatchRecord, Outbox, PartitionCheckpoint, ProducerRecord, Sizes, note},
+};
 
 /// Lower ids are those of Kafka's producers, which know nothing of marks.
 const FIRST_NATIVE_PRODUCER: i64 = 1 << 62;
@@ -48,6 +55,10 @@ pub(super) struct State {
     pub sizes: Sizes,
     /// How many commands have been applied.
     pub mark: u64,
+    /// The earliest revision of the topic that a write or a trim may have been decided under.
+    pub revision: u64,
+    pub outbox: Outbox,
+    pub inbox: Inbox,
     /// The latest command whose producer has been forgotten.
     forgotten_through: u64,
     producers: BTreeMap<i64, ProducerRecord>,
@@ -104,6 +115,21 @@ impl State {
         offset
     }
 
+    /// Takes note of what committed with the batch at `offsets`.
+    pub(super) fn note(&mut self, note: &note::Kind, offsets: Range<Offset>) {
+        match note {
+            note::Kind::Intent(to) => {
+                self.outbox.add(to.topic, to.partition, offsets.start.0..offsets.end.0);
+            }
+            note::Kind::Receipt(receipt) => self.inbox.add(receipt),
+        }
+    }
+
+    /// The furthest that the start may move: what the relay still owes is kept.
+    pub(super) fn trim_limit(&self) -> Offset {
+        self.outbox.held_from().map_or(self.end, Offset)
+    }
+
     /// Seals a producer in the current command, and says what it committed after `mark`.
     pub(super) fn seal(&mut self, id: i64, epoch: i16, mark: u64, time_ms: i64) -> SettleResponse {
         let current = self.mark + 1;
@@ -123,7 +149,7 @@ impl State {
 
     /// Moves the start in the current command, and returns it. It never moves back.
     pub(super) fn trim(&mut self, before: Offset) -> Offset {
-        self.start = self.start.max(before.min(self.end));
+        self.start = self.start.max(before.min(self.trim_limit()));
         self.sizes.trim(self.start, self.end);
         self.start
     }
@@ -170,6 +196,9 @@ impl From<&State> for PartitionCheckpoint {
             mark: state.mark,
             forgotten_through: state.forgotten_through,
             producers: state.producers.values().cloned().collect(),
+            revision: state.revision,
+            outbox: Some(state.outbox.clone()),
+            inbox: state.inbox.save(),
         }
     }
 }
@@ -181,6 +210,9 @@ impl From<PartitionCheckpoint> for State {
             end: Offset(saved.end),
             sizes: saved.sizes.unwrap_or_default(),
             mark: saved.mark,
+            revision: saved.revision,
+            outbox: saved.outbox.unwrap_or_default(),
+            inbox: Inbox::restore(&saved.inbox),
             forgotten_through: saved.forgotten_through,
             by_age: saved.producers.iter().map(|p| (p.last_mark, p.id)).collect(),
             producers: saved.producers.into_iter().map(|p| (p.id, p)).collect(),
@@ -266,6 +298,18 @@ mod tests {
         assert_eq!(state.trim(Offset(9)), Offset(5));
         assert_eq!(state.trim(Offset(2)), Offset(5));
         assert_eq!(state.judge(stamp(1, 0), 5, 0), Verdict::Repeat(Offset(0)));
+    }
+
+    #[test]
+    fn a_trim_stops_at_what_is_owed_and_a_checkpoint_keeps_the_debt() {
+        let mut state = State { revision: 3, ..State::default() };
+        write(&mut state, 1, 0, 9, 0);
+        state.note(&note::Kind::Intent(<_>::default()), Offset(4)..Offset(6));
+        state.note(&note::Kind::Receipt(<_>::default()), Offset(6)..Offset(9));
+        assert_eq!(state.trim(Offset(9)), Offset(4));
+        assert_eq!(State::from(PartitionCheckpoint::from(&state)), state);
+        state.outbox.settle(state.outbox.debt().to);
+        assert_eq!(state.trim(Offset(9)), Offset(9));
     }
 
     #[test]

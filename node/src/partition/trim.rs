@@ -21,7 +21,8 @@ pub(super) struct LastFold {
 }
 
 impl Partition {
-    /// The first offset that `retention` keeps. A record goes only with all those before it.
+    /// The first offset that `retention` keeps. A record goes only with all those before it, and
+    /// only once the relay owes nothing for them.
     pub(crate) async fn retained_start(
         &self,
         retention: Retention,
@@ -38,7 +39,7 @@ impl Partition {
             let kept = self.find_time(oldest_ms).await?;
             start = start.max(kept.map_or(position.end, |kept| kept.min(position.end)));
         }
-        Ok(start)
+        Ok(start.min(self.ledger.state.lock().trim_limit()))
     }
 
     pub(crate) fn is_fold_due(&self, retention: Retention) -> bool {

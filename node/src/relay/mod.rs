@@ -1,1 +1,96 @@
-//! Commit here, then appear there, exactly once.
+//! The relay: "commit here, then appear there, exactly once".
+//!
+//! A *source* is a Raft group whose committed entries imply *outputs*: records for other
+//! partitions, each at a position that rises but need not be dense. The source's leader delivers
+//! them in order, in large pieces. A target remembers, in its replicated state, the position that
+//! each source has reached, and takes a piece only if it begins at or after that.
+//!
+//! Invariant: every output is in its target exactly once. A courier moves past an output only on
+//! a target's committed word that it has it, so none is missed; a piece that overlaps what the
+//! target has is turned away with the position to go on from, so none is repeated. It therefore
+//! does no harm for a deposed leader to go on delivering.
+//!
+//! Now and then the source commits how far it has got. What lies beyond is its *debt*, which it
+//! must keep. A source without debt costs nothing.
+
+mod courier;
+mod pack;
+mod state;
+
+use std::io;
+
+use asof_proto::{GroupId, batch::Record};
+use asof_raft::Replica;
+use tokio::sync::{Semaphore, watch};
+
+pub(crate) use self::{courier::attend, pack::Piece, state::Inbox};
+use crate::service::CallError;
+
+/// Sources that a node reads and delivers for at once.
+const SLOTS: usize = 16;
+/// How many of those may be at work on a [`Stretch::is_heavy`].
+const HEAVY_SLOTS: usize = 2;
+
+/// A point in a source, and how many outputs lie before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Progress {
+    pub position: u64,
+    pub count: u64,
+}
+
+/// The outputs that a source has not recorded as delivered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Debt {
+    pub from: Progress,
+    pub to: Progress,
+}
+
+impl Debt {
+    pub(crate) fn outputs(self) -> u64 {
+        self.to.count.saturating_sub(self.from.count)
+    }
+}
+
+/// One record for one partition. It must fit a batch by itself.
+pub(crate) struct Output {
+    pub position: u64,
+    pub target: GroupId,
+    pub record: Record,
+}
+
+/// Outputs in order of position. They are drawn away from the request threads, a piece at a time.
+pub(crate) type Outputs = Box<dyn Iterator<Item = io::Result<Output>> + Send>;
+
+/// All the outputs from some position up to `end`.
+pub(crate) struct Stretch {
+    pub outputs: Outputs,
+    pub end: u64,
+    /// Drawing them takes much more memory than a piece does.
+    pub is_heavy: bool,
+}
+
+/// A group with outputs. They must be a function of its committed entries alone.
+pub(crate) trait Source: Send + Sync + 'static {
+    fn replica(&self) -> &Replica;
+
+    /// The debt, as far as this replica has applied its log.
+    fn debt(&self) -> watch::Receiver<Debt>;
+
+    /// A few megabytes' worth of outputs, from the debt's start or an earlier stretch's end.
+    fn read(&self, from: u64) -> impl Future<Output = io::Result<Stretch>> + Send;
+
+    /// Commits that everything before `to` has been delivered.
+    fn settle(&self, to: Progress) -> impl Future<Output = Result<(), CallError>> + Send;
+}
+
+/// The node-wide bounds on the relay's memory.
+pub(crate) struct Slots {
+    any: Semaphore,
+    heavy: Semaphore,
+}
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self { any: Semaphore::new(SLOTS), heavy: Semaphore::new(HEAVY_SLOTS) }
+    }
+}

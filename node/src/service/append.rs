@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use asof_proto::{
-    batch::{self, Batch, BatchBuilder, BatchError, Compression, Stamp},
+    batch::{self, Batch, BatchBuilder, BatchError, Compression, Stamp, Survey},
     v1::{
         self, AppendRequest, AppendResponse, Reason, Refusal, SettleRequest, SettleResponse,
         append_request::Payload, append_response::Outcome,
@@ -18,9 +18,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
 use crate::{
     Node,
+    access::Caller,
     catalog::topic::invalid,
     partition::Write,
-    wire::{self, TopicRecord, reply, request},
+    wire::{self, TopicRecord, note, reply, request},
 };
 
 /// Appends of one stream that may be unanswered, or answered and not yet read.
@@ -64,6 +65,29 @@ impl Turns {
         let topic = request.topic.chars().take(256).collect();
         let (next, last) = oneshot::channel();
         Turn { previous: self.0.insert((topic, request.partition), last), _next: Some(next) }
+    }
+}
+
+/// A client's batch, ready for the gate.
+#[derive(Clone)]
+pub(super) struct Prepared {
+    batch: Batch,
+    max_timestamp: i64,
+    /// The records' timestamp, if this node's clock gave it.
+    pub append_time: Option<i64>,
+    /// The revision of the topic whose rules it has met.
+    pub revision: u64,
+    note: Option<Box<note::Kind>>,
+}
+
+impl Prepared {
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        self.batch.stamp()
+    }
+
+    pub(super) fn into_write(self, mark: u64) -> Write {
+        let Self { batch, max_timestamp, revision, note, .. } = self;
+        Write::Batch { batch, max_timestamp, mark, revision, note }
     }
 }
 
@@ -131,17 +155,18 @@ impl Node {
         memory: Result<OwnedSemaphorePermit, Refusal>,
         mut turn: Turn,
     ) -> AppendResponse {
-        let AppendRequest { topic, partition, payload, id, topic_id, mark, .. } = request;
+        let AppendRequest { topic, partition, payload, id, topic_id, mark, audit, .. } = request;
         let (mut group, mut append_time) = (None, None);
         let written = async {
             let topic = self.find_topic(&topic, topic_id, deadline).await?;
             let target = Target::new(&topic, partition)?;
             group = Some(target.group);
             let memory = memory?;
-            let (batch, max_timestamp, appended_at) = self.prepare(&topic, payload).await?;
-            append_time = appended_at;
-            let write = Write::Batch { batch, max_timestamp, mark };
-            self.write(&target, write, deadline, memory, turn.take()).await
+            let caller = &Caller::ANONYMOUS;
+            let prepared =
+                self.prepare(caller, &topic, partition, payload, audit, deadline).await?;
+            append_time = prepared.append_time;
+            self.write(&target, prepared.into_write(mark), deadline, memory, turn.take()).await
         };
         let outcome = match written.await {
             Ok(reply::Kind::Committed(committed)) => {
@@ -198,27 +223,37 @@ impl Node {
         })
     }
 
-    /// The batch to store, its latest timestamp, and that again if this node's clock gave it.
+    /// Holds a client's batch to its topic's rules. Every door's writes come through here.
     pub(super) async fn prepare(
         &self,
+        caller: &Caller,
         topic: &TopicRecord,
+        partition: u32,
         payload: Option<Payload>,
-    ) -> Result<(Batch, i64, Option<i64>), Refusal> {
-        let (batch, max_timestamp) = self.validate(topic, payload).await?;
+        asks_for_audit: bool,
+        deadline: Deadline,
+    ) -> Result<Prepared, Refusal> {
+        let newer = self.ready_for(topic, asks_for_audit, deadline).await?;
+        let topic = newer.as_ref().unwrap_or(topic);
+        let (batch, survey) = self.validate(topic, payload).await?;
+        let note = self.mirror_note(caller, topic, partition, asks_for_audit, survey)?;
         let now_ms = self.host.env().wall_clock_ms();
-        if topic.uses_append_time() {
-            return Ok((batch.with_append_time(now_ms), now_ms, Some(now_ms)));
-        }
-        check_timestamp(topic, max_timestamp, now_ms)?;
-        Ok((batch, max_timestamp, None))
+        let (batch, append_time) = if topic.uses_append_time() {
+            (batch.with_append_time(now_ms), Some(now_ms))
+        } else {
+            check_timestamp(topic, survey.max_timestamp, now_ms)?;
+            (batch, None)
+        };
+        let max_timestamp = append_time.unwrap_or(survey.max_timestamp);
+        Ok(Prepared { batch, max_timestamp, append_time, revision: topic.revision, note })
     }
 
-    /// The sender's batch, and its latest timestamp.
+    /// The sender's batch, and what is in it.
     async fn validate(
         &self,
         topic: &TopicRecord,
         payload: Option<Payload>,
-    ) -> Result<(Batch, i64), Refusal> {
+    ) -> Result<(Batch, Survey), Refusal> {
         let batch = match payload {
             Some(Payload::Batch(bytes)) => Batch::parse(bytes).map_err(bad_batch)?,
             Some(Payload::Records(records)) if !records.records.is_empty() => {
@@ -238,31 +273,46 @@ impl Node {
         let room = if is_slow { self.memory.room_to_inflate().await } else { None };
         let check = move || {
             let _room = room;
-            batch.validate().map(|max_timestamp| (batch, max_timestamp))
+            batch.survey().map(|survey| (batch, survey))
         };
         let checked = if is_slow { blocking(self.host.env(), check).await } else { check() };
-        let (batch, max_timestamp) = checked.map_err(bad_batch)?;
+        let (batch, survey) = checked.map_err(bad_batch)?;
         if batch.is_transactional() || batch.is_control() {
             return Err(invalid("transactional and control batches are not supported"));
         }
         if batch.stamp().is_some_and(|stamp| stamp.epoch < 0 || stamp.sequence < 0) {
             return Err(invalid("a producer's epoch and sequence must not be negative"));
         }
-        Ok((batch, max_timestamp))
+        Ok((batch, survey))
     }
 }
 
 impl From<Write> for request::Kind {
     fn from(write: Write) -> Self {
         match write {
-            Write::Batch { batch, max_timestamp, mark } => {
-                Self::Batch(wire::Batch { bytes: batch.into_bytes(), max_timestamp, mark })
+            Write::Batch { batch, max_timestamp, mark, revision, note } => {
+                let bytes = batch.into_bytes();
+                let intent = match note.map(|note| *note) {
+                    None => None,
+                    Some(note::Kind::Intent(intent)) => Some(intent),
+                    Some(note::Kind::Receipt(receipt)) => {
+                        return Self::Deliver(wire::Delivery {
+                            receipt: Some(receipt),
+                            batch: bytes,
+                        });
+                    }
+                };
+                Self::Batch(wire::Batch { bytes, max_timestamp, mark, revision, intent })
             }
             Write::Seal { producer, epoch, mark } => {
                 Self::Seal(wire::Seal { producer, epoch: epoch.into(), mark })
             }
-            Write::Trim { before } => Self::Trim(before.0),
-            Write::Fold => Self::Trim(0),
+            Write::Trim { before, revision } => {
+                Self::Trim(wire::Trim { before: before.0, revision })
+            }
+            Write::Fence { revision } => Self::Fence(revision),
+            // Only a leader orders these, of its own gate.
+            Write::Fold | Write::Delivered(_) => Self::Trim(wire::Trim::default()),
         }
     }
 }

@@ -2,6 +2,8 @@
 //! here, once.
 
 mod append;
+mod audit;
+mod deliver;
 mod fetch;
 mod groups;
 mod lookup;
@@ -70,10 +72,13 @@ impl Deadline {
         Self { refuse_at: give_up_at - REPLY_MARGIN.min(timeout / 4), give_up_at }
     }
 
+    fn remaining(self) -> Duration {
+        self.refuse_at.saturating_duration_since(Instant::now())
+    }
+
     /// The timeout for another node that works on this request.
     fn remaining_ms(self) -> u32 {
-        let left = self.refuse_at.saturating_duration_since(Instant::now());
-        u32::try_from(left.as_millis()).unwrap_or(u32::MAX).max(1)
+        u32::try_from(self.remaining().as_millis()).unwrap_or(u32::MAX).max(1)
     }
 
     /// Runs a step that has no effect if it is cut short. `None` if time ran out.
@@ -93,6 +98,14 @@ impl Deadline {
 
 fn busy(message: impl Into<String>) -> Refusal {
     Refusal::new(Reason::Busy, message)
+}
+
+/// For a step that leaves what the caller asked for undone, whatever became of it.
+fn effectless(error: CallError) -> Refusal {
+    match error {
+        CallError::Refused(refusal) => refusal,
+        CallError::Unknown(message) => busy(message),
+    }
 }
 
 fn view_failed(error: io::Error) -> Refusal {

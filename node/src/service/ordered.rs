@@ -26,7 +26,8 @@ use tokio::{
 use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
 use crate::{
     Node,
-    partition::{NOTHING_MISSING, Write},
+    access::Caller,
+    partition::NOTHING_MISSING,
     wire::{TopicRecord, reply},
 };
 
@@ -206,8 +207,11 @@ impl Node {
         mut memory: OwnedSemaphorePermit,
         place: &Place,
     ) -> Result<Committed, CallError> {
-        let (batch, max_timestamp, append_time) =
-            self.prepare(&topic, Some(Payload::Batch(batch))).await?;
+        let prepare = async |topic: &TopicRecord| {
+            let (caller, payload) = (&Caller::ANONYMOUS, Some(Payload::Batch(batch.clone())));
+            self.prepare(caller, topic, target.group.partition, payload, false, deadline).await
+        };
+        let mut batch = prepare(&topic).await?;
         let hold_until = deadline.refuse_at.min(Instant::now() + HOLD_LIMIT);
         let mut routes = self.host.watch_routes();
         let (mut doubt, mut mark) = (None, 0);
@@ -215,7 +219,7 @@ impl Node {
             // An attempt takes the batch's memory with it. Waiting for more could mean waiting
             // for those behind it, so later attempts are bounded by the sender's window alone.
             let share = memory.split(memory.num_permits()).ok_or_else(overloaded)?;
-            let write = Write::Batch { batch: batch.clone(), max_timestamp, mark };
+            let (write, append_time) = (batch.clone().into_write(mark), batch.append_time);
             let error = match self.write(&target, write, deadline, share, place.turn()).await {
                 Ok(reply::Kind::Committed(at)) => return Ok(Committed { append_time, ..at }),
                 Ok(_) => return Err(unexpected()),
@@ -247,6 +251,14 @@ impl Node {
             let is_deleted = self.catalog.is_deleted(target.group.topic).unwrap_or(false);
             if !is_in_order || is_deleted || Instant::now() > hold_until {
                 return Err(error);
+            }
+            let current = self.catalog.topic(&topic.name).ok().flatten();
+            if let Some(newer) = current.filter(|t| t.id == topic.id && t.revision > batch.revision)
+            {
+                match Box::pin(prepare(&newer)).await {
+                    Ok(prepared) => batch = prepared,
+                    Err(_) => return Err(error),
+                }
             }
             doubt = Some(error).filter(|error| matches!(error, CallError::Unknown(_)));
         }

@@ -68,14 +68,15 @@ impl Node {
         let targets: Result<Vec<_>, _> =
             wanted.into_iter().map(|p| Target::new(&topic, p)).collect();
         let check = |target: Target| async move {
-            let (leader, start, end) = match self.checked_position(&target, deadline).await {
-                Ok((leader, position)) => (Some(leader.0), position.start, position.end),
-                Err(_) => {
-                    let known = self.known_range(&target, deadline).await;
-                    (None, known.start.0, known.end.0)
-                }
-            };
-            PartitionOffsets { partition: target.group.partition, start, end, leader }
+            let (leader, start, end, audit_lag) =
+                match self.checked_position(&target, deadline).await {
+                    Ok((leader, at)) => (Some(leader.0), at.start, at.end, Some(at.owed)),
+                    Err(_) => {
+                        let known = self.known_range(&target, deadline).await;
+                        (None, known.start.0, known.end.0, None)
+                    }
+                };
+            PartitionOffsets { partition: target.group.partition, start, end, leader, audit_lag }
         };
         let partitions = stream::iter(targets?).map(check).buffered(CONCURRENT_CHECKS);
         Ok(OffsetsResponse { partitions: partitions.collect().await })

@@ -18,7 +18,7 @@ use crate::{
     Node,
     catalog::topic::invalid,
     partition::{Partition, Write, no_quorum, unreadable},
-    wire::{self, reply, request::Kind},
+    wire::{self, note, reply, request::Kind},
 };
 
 type Outcome = Result<reply::Kind, CallError>;
@@ -82,7 +82,8 @@ impl Node {
         })
     }
 
-    /// Asks any node, this one included, something that changes nothing.
+    /// Asks any node, this one included, something that changes nothing, or is safe to repeat
+    /// at any later time.
     pub(super) async fn ask(
         &self,
         node: NodeId,
@@ -135,19 +136,22 @@ impl Node {
     async fn perform(&self, group: GroupId, kind: Kind, deadline: Deadline) -> Outcome {
         match kind {
             Kind::Barrier(_) => Ok(reply::Kind::Position(self.barrier(group, deadline).await?)),
-            Kind::Batch(wire::Batch { bytes, max_timestamp, mark }) => {
+            Kind::Batch(wire::Batch { bytes, max_timestamp, mark, revision, intent }) => {
                 let memory = self.memory.try_reserve(bytes.len())?;
                 let batch = Batch::parse(bytes)
                     .and_then(|batch| batch.verify_checksum().map(|()| batch))
                     .map_err(|_| busy("the batch was damaged between nodes"))?;
-                let write = Write::Batch { batch, max_timestamp, mark };
+                let note = intent.map(|intent| Box::new(note::Kind::Intent(intent)));
+                let write = Write::Batch { batch, max_timestamp, mark, revision, note };
                 self.held(group)?.write(write, deadline, memory).await
             }
             Kind::Seal(wire::Seal { producer, epoch, mark }) => {
                 let write = Write::Seal { producer, epoch: super::append::epoch(epoch)?, mark };
                 self.held(group)?.write(write, deadline, self.memory.try_reserve(0)?).await
             }
-            Kind::Trim(before) => self.trim_here(self.held(group)?, Offset(before), deadline).await,
+            Kind::Trim(trim) => self.trim_here(self.held(group)?, trim, deadline).await,
+            Kind::Deliver(delivery) => self.receive(self.held(group)?, delivery, deadline).await,
+            Kind::Fence(revision) => self.fence_here(self.held(group)?, revision, deadline).await,
             Kind::Group(call) => self.perform_group_call(group, call, deadline).await,
             Kind::Metadata(command) => self.propose_metadata(&command, deadline).await,
             Kind::CatchUp(index) => {
@@ -197,7 +201,8 @@ impl Node {
         let checked = async { deadline.within(replica?.barrier()).await?.ok() };
         let index = checked.await.ok_or_else(|| no_quorum(NoQuorum::Unconfirmed))?;
         let position = partition.map(|partition| partition.position()).unwrap_or_default();
-        Ok(wire::Position { index: index.0, start: position.start.0, end: position.end.0 })
+        let (start, end, owed) = (position.start.0, position.end.0, position.owed);
+        Ok(wire::Position { index: index.0, start, end, owed })
     }
 
     async fn propose_metadata(

@@ -17,13 +17,15 @@ use crate::{
     Node,
     catalog::settings::Retention,
     partition::{Partition, Write},
-    wire::{TopicRecord, reply, request},
+    wire::{self, TopicRecord, reply, request},
 };
 
 /// A topic is checked a hundred times in its `retention.ms`, within these bounds.
 const CHECK_INTERVAL_MIN: Duration = Duration::from_secs(1);
 const CHECK_INTERVAL_MAX: Duration = Duration::from_secs(60);
 const CONCURRENT_TRIMS: usize = 64;
+/// How long a trim waits for the relay to deliver the records that it would remove.
+const RELAY_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Node {
     /// Removes the records before an offset, and gives their space back.
@@ -41,7 +43,7 @@ impl Node {
         if before > position.end {
             return Err(target.out_of_range(Offset(before), position.start, position.end).into());
         }
-        let trim = request::Kind::Trim(before);
+        let trim = request::Kind::Trim(wire::Trim { before, revision: topic.revision });
         match self.forward(&target, trim, deadline, std::future::ready(())).await? {
             reply::Kind::Trimmed(start) => Ok(TrimResponse { start }),
             _ => Err(unexpected()),
@@ -52,16 +54,19 @@ impl Node {
     pub(super) async fn trim_here(
         &self,
         partition: Arc<Partition>,
-        before: Offset,
+        wire::Trim { before, revision }: wire::Trim,
         deadline: Deadline,
     ) -> Result<reply::Kind, CallError> {
-        let trimmed = self.order(&partition, Write::Trim { before }, deadline).await?;
+        let before = Offset(before);
+        partition.wait_for_relay(before, RELAY_PATIENCE.min(deadline.remaining() / 2)).await;
+        let trimmed = self.order(&partition, Write::Trim { before, revision }, deadline).await?;
         // If this fails the records are gone all the same, and a later fold frees their space.
         drop(self.order(&partition, Write::Fold, deadline).await);
         Ok(trimmed)
     }
 
-    async fn order(
+    /// On the leader: passes a command of the node's own through the gate.
+    pub(super) async fn order(
         &self,
         partition: &Arc<Partition>,
         write: Write,
@@ -124,7 +129,8 @@ impl Node {
             let before = pointers.get(&number).map_or(start, |&pointer| pointer.min(start));
             async move {
                 if before > partition.position().start {
-                    drop(self.order(&partition, Write::Trim { before }, deadline).await);
+                    let trim = Write::Trim { before, revision: topic.revision };
+                    drop(self.order(&partition, trim, deadline).await);
                 }
                 if partition.is_fold_due(retention) {
                     drop(self.order(&partition, Write::Fold, deadline).await);

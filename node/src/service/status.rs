@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use super::{Deadline, view_failed};
 use crate::{
     Node,
-    wire::{self, ReplicaReport, reply, request},
+    wire::{self, ReplicaReport, TopicRecord, reply, request},
 };
 
 const REPORT_TIMEOUT_MS: u32 = 2_000;
@@ -104,6 +104,7 @@ impl Node {
             topic_count: topics.len() as u32,
             partition_count,
             healthy,
+            audit_lags: audit_lags(&topics, &reports),
         })
     }
 
@@ -121,7 +122,10 @@ impl Node {
 
     pub(super) fn report(&self) -> wire::Report {
         let partitions: Vec<_> = self.partitions.read().values().cloned().collect();
-        let data = partitions.iter().map(|held| report_on(&held.replica, held.position().end.0));
+        let data = partitions.iter().map(|held| {
+            let at = held.position();
+            ReplicaReport { owed: at.owed, ..report_on(&held.replica, at.end.0) }
+        });
         let metadata = self.metadata.get().map(|replica| report_on(replica, 0));
         let shards: Vec<_> = self.shards.read().values().cloned().collect();
         let shards = shards.iter().map(|shard| report_on(&shard.replica, 0));
@@ -149,7 +153,22 @@ fn report_on(replica: &Replica, end: u64) -> ReplicaReport {
         state: state.into(),
         applied: replica.applied().map_or(0, |index| index.0),
         end,
+        owed: 0,
     }
+}
+
+/// As each partition's most advanced replica has it.
+fn audit_lags(topics: &[TopicRecord], reports: &Reports) -> Vec<v1::AuditLag> {
+    let mut latest = BTreeMap::<GroupId, (u64, u64)>::new();
+    for replica in reports.values().flat_map(|report| &report.replicas) {
+        let known = latest.entry(group_of(replica)).or_default();
+        *known = (replica.applied, replica.owed).max(*known);
+    }
+    let lag = |(group, (_, records)): (GroupId, (u64, u64))| {
+        let topic = topics.iter().find(|topic| topic.id == group.topic.0)?.name.clone();
+        Some(v1::AuditLag { topic, partition: group.partition, records })
+    };
+    latest.into_iter().filter(|&(_, (_, owed))| owed > 0).filter_map(lag).collect()
 }
 
 fn is_healthy(partition: &v1::PartitionStatus) -> bool {

@@ -4,15 +4,16 @@ use std::future::ready;
 
 use asof_proto::{
     GroupId, NodeId,
-    v1::{self, Refusal},
+    v1::{self, Reason, Refusal},
 };
 use futures_util::{StreamExt, future::join_all, stream};
 
 use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
 use crate::{
     Node,
+    access::Caller,
     catalog::{
-        settings::{check_setting_name, check_settings},
+        settings::{check_setting_name, check_settings, is_fenced},
         topic::{check_name, check_size},
     },
     wire::{self, TopicRecord, metadata_command::Kind, reply, request},
@@ -31,7 +32,7 @@ impl Node {
         let deadline = Deadline::after_ms(request.timeout_ms);
         let node_count = self.host.peers().len() + 1;
         let partitions = request.partitions.unwrap_or(1);
-        let replicas = request.replicas.unwrap_or(if node_count < 3 { 1 } else { 3 });
+        let replicas = request.replicas.unwrap_or(self.default_replicas());
         check_name(&request.name)?;
         check_size(partitions, replicas, node_count)?;
         check_settings(&request.settings)?;
@@ -48,6 +49,10 @@ impl Node {
         self.change_topic(Kind::Create(topic), request.validate_only, true, deadline).await
     }
 
+    pub(super) fn default_replicas(&self) -> u32 {
+        if self.host.peers().len() + 1 < 3 { 1 } else { 3 }
+    }
+
     /// Makes or rehearses a change. If it `adds_partitions`, waits until all take writes.
     async fn change_topic(
         &self,
@@ -56,19 +61,40 @@ impl Node {
         adds_partitions: bool,
         deadline: Deadline,
     ) -> Result<v1::Topic, CallError> {
+        self.provide_trail(&Caller::ANONYMOUS, &change, is_rehearsal, deadline).await?;
+        // Whether or not it changes them, so that repeating a change completes it.
+        let must_fence = matches!(&change, Kind::Alter(alter)
+            if alter.settings.keys().chain(&alter.reset).any(|name| is_fenced(name)));
         let topic = match is_rehearsal {
             true => self.catalog.rehearse(change).map_err(view_failed)??,
             false => self.change_metadata(change, deadline).await?,
         };
         let topic = topic.ok_or_else(unexpected)?;
-        if is_rehearsal || !adds_partitions {
-            return Ok(topic.describe());
+        if !is_rehearsal && adds_partitions {
+            self.wait_until_all_led(&topic, deadline).await?;
         }
-        let targets = (0..topic.partitions).filter_map(|p| Target::new(&topic, p).ok());
+        if !is_rehearsal && must_fence && topic.revision > 0 {
+            self.fence(&topic, deadline).await.map_err(|why| {
+                CallError::Unknown(format!(
+                    "the change to {:?} is recorded, but may not bind every partition yet: \
+                     {why}; repeat it until it succeeds",
+                    topic.name
+                ))
+            })?;
+        }
+        Ok(topic.describe())
+    }
+
+    async fn wait_until_all_led(
+        &self,
+        topic: &TopicRecord,
+        deadline: Deadline,
+    ) -> Result<(), CallError> {
+        let targets = (0..topic.partitions).filter_map(|p| Target::new(topic, p).ok());
         let waits = stream::iter(targets).map(|target| self.wait_until_led(target, deadline));
         let unled = waits.buffer_unordered(CONCURRENT_CHECKS).filter(|&led| ready(!led));
         match unled.boxed().count().await {
-            0 => Ok(topic.describe()),
+            0 => Ok(()),
             count => Err(CallError::Unknown(format!(
                 "the topic {:?} exists, but {count} of its partitions have no leader yet",
                 topic.name
@@ -124,8 +150,15 @@ impl Node {
     /// Deletes a topic and its records.
     pub async fn delete_topic(&self, request: v1::DeleteTopicRequest) -> Result<(), CallError> {
         check_name(&request.name)?;
-        let change = Kind::Delete(wire::DeleteTopic { name: request.name, id: request.topic_id });
-        self.change_metadata(change, Deadline::after_ms(request.timeout_ms)).await.map(drop)
+        let deadline = Deadline::after_ms(request.timeout_ms);
+        let delete =
+            wire::DeleteTopic { name: request.name, id: request.topic_id, cleared: Vec::new() };
+        match self.change_metadata(Kind::Delete(delete.clone()), deadline).await {
+            Err(CallError::Refused(refusal)) if refusal.reason() == Reason::Undelivered => {
+                Box::pin(self.delete_when_clear(delete, deadline)).await
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Commits a change, then waits for it to take effect on every node that is up, so that

@@ -21,7 +21,7 @@ use crate::Offset;
 pub use builder::BatchBuilder;
 pub use codec::Compression;
 pub use partitioner::partition_for_key;
-pub use records::Records;
+pub use records::{Records, Survey};
 
 /// The size of a batch's header, which the records follow.
 pub const HEADER_BYTES: usize = 61;
@@ -240,6 +240,11 @@ impl Batch {
     /// Checks everything that a producer's batch must satisfy, and returns its
     /// records' latest timestamp.
     pub fn validate(&self) -> Result<i64, BatchError> {
+        self.survey().map(|survey| survey.max_timestamp)
+    }
+
+    /// Like [`Self::validate`], and says more of what it found.
+    pub fn survey(&self) -> Result<Survey, BatchError> {
         self.verify_checksum()?;
         if self.i32_at(at::LAST_OFFSET_DELTA) != self.i32_at(at::COUNT) - 1 {
             return Err(BatchError::Malformed("the last offset delta disagrees with the count"));

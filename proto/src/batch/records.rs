@@ -62,19 +62,34 @@ impl Iterator for Records {
     }
 }
 
-/// Walks every record, and returns the latest timestamp.
-pub(super) fn validate(batch: &Batch) -> Result<i64, BatchError> {
+/// What a walk over a valid batch's records found.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// The latest timestamp.
+    pub max_timestamp: i64,
+    /// The size of all the records, uncompressed.
+    pub plain_bytes: usize,
+    /// The size of the largest, uncompressed.
+    pub largest_record_bytes: usize,
+}
+
+pub(super) fn validate(batch: &Batch) -> Result<Survey, BatchError> {
     let records = Records::new(batch)?;
     let mut cursor = &records.rest[..];
-    let mut latest = i64::MIN;
+    let mut survey =
+        Survey { max_timestamp: i64::MIN, plain_bytes: cursor.len(), largest_record_bytes: 0 };
     for expected in 0..records.remaining {
+        let before = cursor.len();
         let raw = take_record(&mut cursor, |_, _| {})?;
+        survey.largest_record_bytes = survey.largest_record_bytes.max(before - cursor.len());
         if raw.offset_delta != expected {
             return Err(Malformed("the offset deltas do not count up from 0"));
         }
-        latest = latest.max(records.clock.timestamp(raw.timestamp_delta));
+        survey.max_timestamp =
+            survey.max_timestamp.max(records.clock.timestamp(raw.timestamp_delta));
     }
-    if cursor.is_empty() { Ok(latest) } else { Err(TRAILING) }
+    if cursor.is_empty() { Ok(survey) } else { Err(TRAILING) }
 }
 
 /// Whose time a batch's records carry.

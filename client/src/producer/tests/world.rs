@@ -131,6 +131,7 @@ impl World {
             topic: None,
         };
         let rules = Rules {
+            audit: false,
             topic: "t".into(),
             topic_id: TopicId::FIRST,
             timeout: TIMEOUT,

@@ -12,7 +12,9 @@ use asof_proto::{
 use futures_util::future::{join_all, try_join_all};
 
 pub(crate) use self::door::GroupsDoor;
-use super::{CallError, Deadline, busy, remote::unexpected, route::Target, view_failed};
+use super::{
+    CallError, Deadline, busy, effectless, remote::unexpected, route::Target, view_failed,
+};
 use crate::{
     Node,
     groups::{self, SHARDS, Shard, limits::MAX_REQUEST_BYTES, shard_of},
@@ -252,13 +254,5 @@ impl Node {
         let shards = (0..topic.partitions).filter_map(|shard| Target::new(&topic, shard).ok());
         join_all(shards.map(|shard| self.wait_until_led(shard, deadline))).await;
         Ok(topic)
-    }
-}
-
-/// For a step that leaves the caller's groups as they were, whatever became of it.
-fn effectless(error: CallError) -> Refusal {
-    match error {
-        CallError::Refused(refusal) => refusal,
-        CallError::Unknown(message) => busy(message),
     }
 }

@@ -1,0 +1,80 @@
+//! A partition as a source of the relay: the batches that committed with an intent, and what it
+//! still owes for them. A position is an offset, and each record has one output.
+
+use std::{io, time::Duration};
+
+use asof_proto::{Offset, batch::Batch};
+use asof_raft::Unreadable;
+use tokio::{sync::watch, time::timeout};
+
+use super::{
+    Partition,
+    command::{self, Action},
+};
+use crate::{
+    relay::Debt,
+    wire::{Intent, Standing, note},
+};
+
+/// How much of the log one search for intents covers.
+const SEARCH_BYTES: usize = 2 << 20;
+
+/// A batch whose records are owed to another partition.
+pub(crate) struct Intended {
+    pub batch: Batch,
+    pub intent: Intent,
+    /// The leader's time when it was admitted.
+    pub time_ms: i64,
+}
+
+impl Partition {
+    pub(crate) fn debt(&self) -> watch::Receiver<Debt> {
+        self.ledger.debt.subscribe()
+    }
+
+    /// Gives the relay a moment to settle whatever is owed before `offset`.
+    pub(crate) async fn wait_for_relay(&self, offset: Offset, patience: Duration) {
+        let is_settled = |debt: &Debt| debt.outputs() == 0 || debt.from.position >= offset.0;
+        drop(timeout(patience, self.debt().wait_for(is_settled)).await);
+    }
+
+    /// The committed state, if it refuses what was decided before `revision`.
+    pub(crate) fn standing(&self, revision: u64) -> Option<Standing> {
+        let state = self.ledger.state.lock();
+        (state.revision >= revision).then(|| Standing {
+            end: state.end.0,
+            owed: state.outbox.owed(),
+            creditors: state.outbox.creditors().collect(),
+        })
+    }
+
+    /// The intents of some entries from the one that starts at `from`, and where those end.
+    pub(crate) async fn intents(
+        &self,
+        from: Offset,
+    ) -> Result<(Vec<Intended>, Offset), Unreadable> {
+        self.wait_for_end(from.plus(1)).await?;
+        let missing = || Unreadable::Io(io::Error::other(format!("offset {from} is not here")));
+        let first = self.replica.find_offset(from).await?.ok_or_else(missing)?;
+        let (mut found, mut end) = (Vec::new(), from);
+        for entry in self.replica.read(first, SEARCH_BYTES).await? {
+            let Some(span) = entry.records else { continue };
+            if span.first > end {
+                return Err(missing());
+            }
+            end = span.end;
+            let (time_ms, action) =
+                command::decode(entry.body.bytes().clone()).map_err(Unreadable::Io)?;
+            let Action::Records { batches, notes } = action else { continue };
+            for note in notes {
+                if let Some(note::Kind::Intent(intent)) = note.kind
+                    && let Some(batch) = batches.get(note.batch as usize)
+                    && batch.base_offset() >= from
+                {
+                    found.push(Intended { batch: batch.clone(), intent, time_ms });
+                }
+            }
+        }
+        if end > from { Ok((found, end)) } else { Err(missing()) }
+    }
+}

@@ -1,0 +1,143 @@
+//! Delivering one source's outputs, for as long as this node leads it.
+//!
+//! Invariant: `done` passes an output only once its target has said, from committed state, that
+//! it has it. Whatever fails is read from the source again, so a courier that waits holds nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use asof_proto::GroupId;
+use asof_raft::blocking;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{
+    Progress, Source,
+    pack::{Packer, Reached},
+};
+use crate::Node;
+
+/// A courier that has caught up waits this long, so that the next piece is worth its commit.
+const LINGER: Duration = Duration::from_millis(20);
+/// Progress is committed at the source no more often than this.
+const SETTLE_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_DELAY_MAX: Duration = Duration::from_secs(1);
+
+/// Pays a source's debts whenever this node leads it, until its replica stops.
+pub(crate) async fn attend(node: Arc<Node>, source: impl Source) {
+    let (replica, mut debt) = (source.replica(), source.debt());
+    let work = async {
+        while debt.wait_for(|debt| debt.outputs() > 0).await.is_ok() {
+            let mut routes = node.host.watch_routes();
+            if replica.leading().is_none() {
+                drop(routes.changed().await);
+                continue;
+            }
+            let courier = Courier { node: &node, source: &source, reached: Reached::new() };
+            Box::pin(courier.run()).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = replica.stopped() => {}
+        () = work => {}
+    }
+}
+
+/// Why a stretch was not delivered whole.
+enum Setback {
+    Unreadable(std::io::Error),
+    /// This target did not take its piece.
+    Target(GroupId, String),
+}
+
+struct Courier<'a, S> {
+    node: &'a Node,
+    source: &'a S,
+    reached: Reached,
+}
+
+impl<S: Source> Courier<'_, S> {
+    /// Returns when nothing is owed, or this node no longer leads.
+    async fn run(mut self) {
+        let (replica, mut debts) = (self.source.replica(), self.source.debt());
+        let (mut done, mut delay) = (Progress::default(), LINGER);
+        let mut settle_at = Instant::now() + SETTLE_INTERVAL;
+        loop {
+            let debt = *debts.borrow_and_update();
+            if debt.outputs() == 0 || replica.leading().is_none() {
+                return;
+            }
+            done = done.max(debt.from);
+            if done > debt.from && Instant::now() >= settle_at {
+                // If this fails, it is tried again, here or by the next leader.
+                drop(self.source.settle(done).await);
+                settle_at = Instant::now() + SETTLE_INTERVAL;
+                continue;
+            }
+            if done.count >= debt.to.count {
+                drop(timeout_at(settle_at, debts.changed()).await);
+                continue;
+            }
+            match self.deliver_stretch(done).await {
+                Ok(further) => {
+                    (done, delay) = (further, LINGER);
+                    if done.count >= debt.to.count {
+                        sleep(LINGER).await;
+                    }
+                }
+                Err(setback) => {
+                    sleep(delay).await;
+                    delay = (delay * 2).min(RETRY_DELAY_MAX);
+                    self.wait_out(setback).await;
+                }
+            }
+        }
+    }
+
+    async fn deliver_stretch(&mut self, from: Progress) -> Result<Progress, Setback> {
+        let (node, source) = (self.node, self.source.replica().group());
+        let _slot = node.relay.any.acquire().await;
+        let stretch = self.source.read(from.position).await.map_err(Setback::Unreadable)?;
+        let _heavy_slot = match stretch.is_heavy {
+            true => node.relay.heavy.acquire().await.ok(),
+            false => None,
+        };
+        let mut packer = Packer::new(stretch.outputs);
+        while !packer.is_done {
+            let reached = self.reached.clone();
+            let pack = move || packer.next_round(&reached).map(|pieces| (packer, pieces));
+            let pieces;
+            (packer, pieces) =
+                blocking(node.host.env(), pack).await.map_err(Setback::Unreadable)?;
+            let deliveries = pieces.into_iter().map(|piece| async move {
+                (piece.target, piece.positions.end, node.deliver(source, piece).await)
+            });
+            for (target, end, answer) in join_all(deliveries).await {
+                let reached = answer.map_err(|why| Setback::Target(target, why.message))?;
+                let known = self.reached.entry(target).or_default();
+                *known = reached.max(*known);
+                if reached < end {
+                    return Err(Setback::Target(target, format!("it goes on from {reached}")));
+                }
+            }
+        }
+        Ok(Progress { position: stretch.end, count: from.count + packer.count })
+    }
+
+    /// Waits, without a slot, for another attempt to have a chance.
+    async fn wait_out(&self, setback: Setback) {
+        let replica = self.source.replica();
+        let source = replica.group();
+        match setback {
+            Setback::Unreadable(error) => tracing::warn!(%source, "cannot relay: {error}"),
+            Setback::Target(target, why) => {
+                tracing::debug!(%source, %target, "a delivery must wait: {why}");
+                tokio::select! {
+                    biased;
+                    () = replica.not_leading() => {}
+                    () = self.node.wait_for_target(target) => {}
+                }
+            }
+        }
+    }
+}

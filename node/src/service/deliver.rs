@@ -1,0 +1,83 @@
+//! The relay's way from a source's leader to a target's gate. No front door leads here.
+
+use std::sync::Arc;
+
+use asof_proto::{
+    GroupId,
+    batch::Batch,
+    v1::{Reason, Refusal},
+};
+
+use super::{CallError, Deadline, busy, memory::overloaded, route::Target, view_failed};
+use crate::{
+    Node,
+    partition::{Partition, Write},
+    relay::{Piece, Progress},
+    wire::{Delivery, Receipt, note, reply, request},
+};
+
+impl Node {
+    /// Offers a piece to its target, and returns the position before which the target has
+    /// committed all of the source's outputs. It is safe to repeat, however late it arrives.
+    pub(crate) async fn deliver(&self, source: GroupId, piece: Piece) -> Result<u64, Refusal> {
+        let Piece { target, positions, batch } = piece;
+        let (topic, partition) = (source.topic.0, source.partition);
+        let receipt = Receipt { topic, partition, first: positions.start, end: positions.end };
+        let delivery = Delivery { receipt: Some(receipt), batch: batch.into_bytes() };
+        let leader = self.host.leader(target);
+        let leader = leader.ok_or_else(|| Refusal::new(Reason::Frozen, "it has no leader"))?;
+        let delivery = request::Kind::Deliver(delivery);
+        match self.ask(leader, target, delivery, Deadline::after_ms(0)).await? {
+            reply::Kind::Committed(_) => Ok(positions.end),
+            reply::Kind::Reached(position) => Ok(position),
+            _ => Err(busy("another node's answer could not be understood")),
+        }
+    }
+
+    /// Resolves once `group` has a leader.
+    pub(crate) async fn wait_for_target(&self, group: GroupId) {
+        let mut routes = self.host.watch_routes();
+        while self.host.leader(group).is_none() {
+            if let Ok(Some(target)) = self.target_of(group)
+                && self.find_leader(&target, Deadline::after_ms(0)).await.is_ok()
+            {
+                return;
+            }
+            drop(routes.changed().await);
+        }
+    }
+
+    fn target_of(&self, group: GroupId) -> Result<Option<Target>, Refusal> {
+        let topics = self.catalog.topics().map_err(view_failed)?;
+        let topic = topics.iter().find(|topic| topic.id == group.topic.0);
+        topic.map(|topic| Target::new(topic, group.partition)).transpose()
+    }
+
+    /// On the target's leader. Outputs were admitted with their intent, so no setting applies.
+    pub(super) async fn receive(
+        &self,
+        partition: Arc<Partition>,
+        Delivery { receipt, batch }: Delivery,
+        deadline: Deadline,
+    ) -> Result<reply::Kind, CallError> {
+        // It waits its turn, or a node that clients keep full would never take a delivery.
+        let memory = deadline.within(self.memory.reserve(batch.len())).await;
+        let memory = memory.unwrap_or_else(|| Err(overloaded()))?;
+        let batch = Batch::parse(batch).ok().filter(|batch| batch.verify_checksum().is_ok());
+        let (batch, receipt) =
+            batch.zip(receipt).ok_or_else(|| busy("the delivery was damaged between nodes"))?;
+        let (max_timestamp, note) = (batch.max_timestamp(), note::Kind::Receipt(receipt));
+        let (revision, note) = (u64::MAX, Some(Box::new(note)));
+        let write = Write::Batch { batch, max_timestamp, mark: 0, revision, note };
+        partition.write(write, deadline, memory).await
+    }
+
+    /// On a partition's leader: commits how far its outputs have been delivered.
+    pub(crate) async fn settle_debt(
+        &self,
+        partition: &Arc<Partition>,
+        to: Progress,
+    ) -> Result<(), CallError> {
+        self.order(partition, Write::Delivered(to), Deadline::after_ms(0)).await.map(drop)
+    }
+}
