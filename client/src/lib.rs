@@ -27,6 +27,7 @@
 //! - [`Client`] finds a live node, manages topics, and reports offsets and status.
 //! - [`Producer`] writes. Every record ends in one of the three [`Outcome`]s,
 //!   and retries never duplicate or reorder.
+//! - [`Publisher`] writes typed events as JSON, and has them mirrored to an audit trail.
 //! - [`Reader`] is a stream of one partition's records that carries on across failover.
 //! - [`Consumer`] shares topics with the other members of a group, which remembers its place.
 
@@ -37,11 +38,14 @@ mod consumer;
 mod error;
 mod group;
 mod producer;
+mod publisher;
 mod reader;
 mod record;
 mod settle;
 mod status;
 mod topic;
+#[cfg(feature = "trace-context")]
+mod trace;
 
 pub use asof_proto::{
     NodeId, Offset, TopicId,
@@ -53,6 +57,7 @@ pub use consumer::{Consumer, ConsumerBuilder, Event};
 pub use error::{Error, Reason, Refusal};
 pub use group::{Group, GroupDescription, GroupMember, GroupProgress, GroupState};
 pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
+pub use publisher::{PublishError, Published, Publisher};
 pub use reader::{Reader, ReaderBuilder, Start, Stop};
 pub use record::{Record, StoredRecord};
 pub use settle::{Settlement, Token, TokenRun};

@@ -106,14 +106,23 @@ pub fn inspect(dir: &Path) -> Result<Inspection, OpenError> {
     inspect_disk(Arc::new(RealDisk::existing(dir)?))
 }
 
+/// The manifest that was found, or why there is none.
+pub(crate) fn stored_manifest(
+    files: &Files,
+    newest: Option<Manifest>,
+) -> Result<Manifest, OpenError> {
+    if let Some(manifest) = newest {
+        return Ok(manifest);
+    }
+    check_unused(&files.disk.list("")?)?;
+    let reason = "no node has stored anything in it; check the path".to_owned();
+    Err(OpenError::NotADataDirectory { reason })
+}
+
 pub(crate) fn inspect_disk(disk: Arc<dyn Disk>) -> Result<Inspection, OpenError> {
     let files = Files::new(disk, Access::Read, 2);
     let copies = Manifest::read(&files)?;
-    let Some(mut manifest) = copies.newest else {
-        check_unused(&files.disk.list("")?)?;
-        let reason = "no node has stored anything in it; check the path".to_owned();
-        return Err(OpenError::NotADataDirectory { reason });
-    };
+    let mut manifest = stored_manifest(&files, copies.newest)?;
     let replay = replay(&files, &mut manifest)?;
     let carried = replay.carried.iter().map(|entry| {
         let key = (entry.place.segment.shape.serial, entry.head.id.index);

@@ -37,6 +37,7 @@ pub mod sim;
 mod slots;
 mod staging;
 mod state;
+mod stopped;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -53,6 +54,7 @@ pub use inspect::{GroupInspection, Inspection, Problem, Severity, inspect};
 pub use options::Options;
 pub use real_disk::RealDisk;
 pub use repair::Scrubbed;
+pub use stopped::Stopped;
 pub use store::{Stats, Store};
 pub use types::{Body, Done, Entry, LogId, LogIndex, RecordSpan, Term, Vote};
 pub use worker::{Worker, WorkerThreads};

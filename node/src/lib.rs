@@ -28,6 +28,7 @@ pub use asof_raft::describe_identity;
 pub use catalog::View;
 pub use http::http_routes;
 pub use node::Node;
+pub use partition::stored_batches;
 pub use server::{Config, RunError, Server, StartError};
 pub use service::CallError;
 

@@ -44,6 +44,9 @@ pub enum Command {
     Offsets(offsets::Offsets),
     /// Learn what became of writes whose outcome was unknown
     Settle(settle::Settle),
+    /// Checkpoint an audit trail or another immutable topic, and verify it later
+    #[command(subcommand, after_help = audit::EXAMPLES)]
+    Audit(audit::Audit),
 }
 
 impl Command {
@@ -56,6 +59,7 @@ impl Command {
             Self::Group(group) => group.run().await,
             Self::Offsets(offsets) => offsets.run().await,
             Self::Settle(settle) => settle.run().await,
+            Self::Audit(audit) => audit.run().await,
         }
     }
 }

@@ -182,6 +182,13 @@ fn show(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
     });
     output.table(["NODE", "ADDRESS", "STATE", "REPLICAS", "LEADS", "REPAIRED"], nodes)?;
 
+    if !status.audit_lags.is_empty() {
+        let lags = (status.audit_lags.iter())
+            .map(|lag| [format!("{}/{}", lag.topic, lag.partition), lag.records.to_string()]);
+        output.line("")?;
+        output.table(["PARTITION", "AUDIT LAG"], lags)?;
+    }
+
     let is_well = |group: &PartitionStatus| {
         !group.is_frozen() && group.replicas.iter().all(|it| it.state == ReplicaState::Current)
     };
@@ -237,7 +244,10 @@ fn to_json(status: &ClusterStatus, reports: &[NodeVerification]) -> Value {
             "verification": report,
         })
     });
+    let lags = (status.audit_lags.iter())
+        .map(|lag| json!({"topic": lag.topic, "partition": lag.partition, "records": lag.records}));
     json!({
+        "audit_lags": Value::from_iter(lags),
         "cluster": status.cluster,
         "node": status.node.0,
         "healthy": status.healthy,

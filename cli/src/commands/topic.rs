@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use asof_client::{NewTopic, Route, TopicChange};
+use asof_client::{AuditLag, NewTopic, Route, TopicChange};
 use serde::Serialize;
 
 use super::{
@@ -100,9 +100,14 @@ impl Topic {
                 print(|output| list(output, &topics, connection.json))
             }
             Self::Describe { name, connection } => {
-                let described = connection.client()?.describe_topic(&name).await?;
+                let client = connection.client()?;
+                let described = client.describe_topic(&name).await?;
+                // Status needs no quorum, and neither may a description.
+                let mut lags = client.status().await?.audit_lags;
+                lags.retain(|lag| lag.topic == name);
+                let routes = described.routes.iter().map(|route| RouteLine::new(route, &lags));
                 print(|output| {
-                    describe(output, &described.topic, &described.routes, connection.json)
+                    describe(output, &described.topic, routes.collect(), connection.json)
                 })
             }
             Self::Alter { name, settings, reset, partitions, connection } => {
@@ -140,6 +145,7 @@ struct Line<'a> {
     id: u64,
     partitions: u32,
     replicas: u32,
+    trail: bool,
     settings: &'a BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     routes: Vec<RouteLine>,
@@ -150,22 +156,31 @@ struct RouteLine {
     partition: u32,
     leader: Option<u32>,
     replicas: Vec<u32>,
+    audit_lag: u64,
 }
 
-impl<'a> Line<'a> {
-    fn new(topic: &'a asof_client::Topic, routes: &[Route]) -> Self {
-        let route = |route: &Route| RouteLine {
+impl RouteLine {
+    fn new(route: &Route, lags: &[AuditLag]) -> Self {
+        let lag = lags.iter().find(|lag| lag.partition == route.partition);
+        Self {
             partition: route.partition,
             leader: route.leader.map(|node| node.0),
             replicas: route.replicas.iter().map(|node| node.0).collect(),
-        };
+            audit_lag: lag.map_or(0, |lag| lag.records),
+        }
+    }
+}
+
+impl<'a> Line<'a> {
+    fn new(topic: &'a asof_client::Topic, routes: Vec<RouteLine>) -> Self {
         Self {
             name: &topic.name,
             id: topic.id.0,
             partitions: topic.partitions,
             replicas: topic.replicas,
             settings: &topic.settings,
-            routes: routes.iter().map(route).collect(),
+            trail: topic.is_trail,
+            routes,
         }
     }
 }
@@ -182,7 +197,7 @@ fn announce(
     connection: &Connection,
 ) -> Result<(), Failure> {
     if connection.json {
-        return print(|output| output.json(&Line::new(topic, &[])));
+        return print(|output| output.json(&Line::new(topic, Vec::new())));
     }
     say(format_args!("{verb} topic {}.", summary(topic)));
     Ok(())
@@ -190,7 +205,7 @@ fn announce(
 
 fn list(output: &mut Output, topics: &[asof_client::Topic], json: bool) -> io::Result<()> {
     if json {
-        return topics.iter().try_for_each(|topic| output.json(&Line::new(topic, &[])));
+        return topics.iter().try_for_each(|topic| output.json(&Line::new(topic, Vec::new())));
     }
     if topics.is_empty() {
         say("There are no topics. Make one with `asof topic create NAME`.");
@@ -205,13 +220,14 @@ fn list(output: &mut Output, topics: &[asof_client::Topic], json: bool) -> io::R
 fn describe(
     output: &mut Output,
     topic: &asof_client::Topic,
-    routes: &[Route],
+    routes: Vec<RouteLine>,
     json: bool,
 ) -> io::Result<()> {
     if json {
         return output.json(&Line::new(topic, routes));
     }
-    output.line(format_args!("Topic {}, id {}", summary(topic), topic.id))?;
+    let kind = if topic.is_trail { "Audit trail" } else { "Topic" };
+    output.line(format_args!("{kind} {}, id {}", summary(topic), topic.id))?;
     output.line("")?;
     let settings = topic.settings.iter().map(|(key, value)| [key.clone(), value.clone()]);
     output.table(["SETTING", "VALUE"], settings)?;
@@ -219,7 +235,7 @@ fn describe(
     let rows = routes.iter().map(|route| {
         let replicas: Vec<_> = route.replicas.iter().map(ToString::to_string).collect();
         let leader = route.leader.map_or("-".into(), |node| node.to_string());
-        [route.partition.to_string(), leader, replicas.join(",")]
+        [route.partition.to_string(), leader, replicas.join(","), route.audit_lag.to_string()]
     });
-    output.table(["PARTITION", "LEADER", "REPLICAS"], rows)
+    output.table(["PARTITION", "LEADER", "REPLICAS", "AUDIT LAG"], rows)
 }

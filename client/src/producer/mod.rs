@@ -175,11 +175,15 @@ impl Producer {
     /// The record goes to its `partition`, or else to the one that its key
     /// chooses. Records with neither fill one partition's batch, then the next's.
     ///
+    /// Inside a span that OpenTelemetry traces, the record gains a `traceparent` header.
+    ///
     /// If this future is dropped before it completes, the record is not sent.
     pub async fn send(&self, record: Record) -> Receipt {
         let shared = &*self.0.0;
         let Record { key, value, headers, timestamp, partition } = record;
         let timestamp = timestamp.unwrap_or_else(now_ms);
+        #[cfg(feature = "trace-context")]
+        let headers = crate::trace::with_context(headers);
         let record = batch::Record { timestamp, key, value, headers };
         let size_bytes = BatchBuilder::len_bytes_alone(&record);
         if let Err(refusal) = shared.admit(partition, size_bytes) {

@@ -8,6 +8,7 @@ mod gate;
 mod notes;
 mod sizes;
 mod state;
+mod stored;
 mod trim;
 
 use std::{io, sync::Arc};
@@ -27,6 +28,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+pub use self::stored::stored_batches;
 use self::{
     command::Action,
     gate::{Answer, Gate, Sender, Ticket, Waiting},
@@ -253,12 +255,9 @@ impl Partition {
             let entries = self.replica.read(from, PAGE_BYTES).await?;
             let Some(last) = entries.last() else { break };
             *cursor = Some(LogIndex(last.id.index.0 + 1));
-            for entry in entries.iter().filter(|entry| entry.records.is_some()) {
-                let (_, action) =
-                    command::decode(entry.body.bytes().clone()).map_err(Unreadable::Io)?;
-                if let Action::Records { batches: all, .. } = action {
-                    batches.extend(all.into_iter().filter(|batch| batch.end_offset() > offset));
-                }
+            for entry in &entries {
+                let all = stored_batches(entry).map_err(Unreadable::Io)?;
+                batches.extend(all.into_iter().filter(|batch| batch.end_offset() > offset));
             }
         }
         Ok(batches)

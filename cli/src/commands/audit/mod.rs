@@ -1,1 +1,103 @@
-//! `asof audit`.
+//! `asof audit`: tamper evidence for immutable topics.
+//!
+//! Invariant: every digest is computed here, from the records. No node's word for one is taken.
+
+mod checkpoint;
+mod digest;
+mod verify;
+
+use asof_client::{Client, Offset, PartitionOffsets, Start, Stop};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use self::{
+    checkpoint::{Checkpoint, Span},
+    digest::Digest,
+};
+use super::{
+    Connection, Failure,
+    output::{count, print, say},
+};
+
+const CONCURRENT_READS: usize = 8;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  asof audit checkpoint > friday.txt            keep this where the cluster's operators cannot write
+  asof audit verify friday.txt
+  asof audit verify friday.txt --data /var/lib/asof";
+
+#[derive(clap::Subcommand)]
+pub enum Audit {
+    /// Print a digest of an immutable topic's history, to keep elsewhere
+    Checkpoint {
+        /// The topic
+        #[arg(default_value = "asof.audit")]
+        topic: String,
+
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Check that a topic's history still extends a checkpoint
+    Verify(verify::Verify),
+}
+
+impl Audit {
+    pub async fn run(self) -> Result<(), Failure> {
+        let (topic, connection) = match self {
+            Self::Checkpoint { topic, connection } => (topic, connection),
+            Self::Verify(verify) => return verify.run().await,
+        };
+        let checkpoint = take_checkpoint(&connection.client()?, topic).await?;
+        let (topic, word) = (&checkpoint.topic, checkpoint.to_string());
+        let records: u64 = checkpoint.spans.iter().map(Span::records).sum();
+        if connection.json {
+            let line = json!({"topic": topic, "records": records, "checkpoint": word});
+            return print(|output| output.json(&line));
+        }
+        print(|output| output.line(word))?;
+        say(format_args!("This covers {} of {topic}.", count(records, "record")));
+        Ok(())
+    }
+}
+
+async fn take_checkpoint(client: &Client, topic: String) -> Result<Checkpoint, Failure> {
+    let described = client.describe_topic(&topic).await?.topic;
+    if described.settings.get("immutable").is_none_or(|value| value != "true") {
+        return Err(Failure::refused(format!(
+            "{topic:?} is not immutable, so its records may rightly go; `asof topic alter \
+             {topic} --set immutable=true` makes it so, for good"
+        )));
+    }
+    let offsets = client.offsets(&topic).await?;
+    if let Some(frozen) = offsets.iter().find(|offsets| offsets.is_frozen()) {
+        let partition = frozen.partition;
+        return Err(Failure::refused(format!("{topic}/{partition} is frozen: its end is unknown")));
+    }
+    let name = &topic;
+    let span = |PartitionOffsets { partition, start, end, .. }| async move {
+        let sha256 = digest_online(client, name, partition, start, end).await?;
+        Ok::<_, Failure>(Span { start, end, sha256 })
+    };
+    let spans = stream::iter(offsets).map(span).buffered(CONCURRENT_READS).try_collect().await?;
+    Ok(Checkpoint { topic, topic_id: described.id, spans })
+}
+
+async fn digest_online(
+    client: &Client,
+    topic: &str,
+    partition: u32,
+    start: Offset,
+    end: Offset,
+) -> Result<String, asof_client::Error> {
+    let mut digest = Digest::new(topic, partition);
+    if start < end {
+        let reader = client.reader(topic, partition).from(Start::Offset(start));
+        let mut reader = reader.until(Stop::Offset(end)).open().await?;
+        while let Some(record) = reader.try_next().await? {
+            let fields = [record.key.as_deref(), record.value.as_deref()];
+            digest.add(record.offset, record.timestamp, fields, &record.headers);
+        }
+    }
+    Ok(digest.finish())
+}

@@ -68,6 +68,10 @@ pub struct Produce {
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = codecs())]
     compression: Compression,
 
+    /// Have the cluster mirror each committed record to the topic's audit trail
+    #[arg(long)]
+    audit: bool,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -92,7 +96,7 @@ impl Produce {
         let client = self.connection.client()?;
         let (input, size_bytes) = self.open_input()?;
         let producer = client.producer(&self.topic).compression(self.compression).fail_stop(true);
-        let producer = producer.open().await?;
+        let producer = producer.audit(self.audit).open().await?;
         let partitions = producer.topic().partitions;
         if let Some(partition) = self.partition.filter(|&partition| partition >= partitions) {
             let (topic, last) = (&self.topic, partitions - 1);

@@ -136,7 +136,8 @@ impl Node {
 fn is_ready(topic: &TopicRecord, asks: bool) -> Result<bool, Refusal> {
     if topic.is_trail {
         let message = format!("{:?} is an audit trail: only the cluster writes to it", topic.name);
-        return Err(Refusal::new(Reason::Denied, message));
+        let denied = Resource::Topic(&topic.name).kind().into();
+        return Err(Refusal { denied, ..Refusal::new(Reason::Denied, message) });
     }
     Ok(!topic.is_held() && (topic.trail != 0 || !(asks || topic.requires_audit())))
 }
