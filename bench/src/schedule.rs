@@ -1,0 +1,168 @@
+//! Which cluster runs what, and when.
+//!
+//! Invariant: one cluster runs at a time, and no job that has a result is run again. A pair's
+//! rate comes from each system's first peak, so that it is the same in every repeat.
+
+use std::{fs, time::Instant, time::SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::{
+    cluster::Programs,
+    disk,
+    options::{Options, in_repository},
+    report,
+    results::{Job, Results, Row, Values},
+    system::{System, Workload},
+    workloads::{LARGE, SMALL, Session},
+};
+
+struct Schedule<'a> {
+    options: &'a Options,
+    programs: Programs,
+    systems: Vec<System>,
+    workloads: Vec<Workload>,
+    results: Results,
+    /// Not tried again until the run is resumed.
+    failed: Vec<(u32, Job)>,
+    began: Instant,
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    let has_set = !options.settings.set.is_empty();
+    let mut systems = chosen(&options.systems);
+    ensure!(has_set || !options.systems.iter().any(|it| it.is_set()), "that system needs --set");
+    systems.retain(|system| has_set || !system.is_set());
+    let mut workloads = chosen(&options.workloads);
+    if options.settings.rate.is_none() {
+        workloads.extend(workloads.clone().into_iter().filter_map(Workload::peak));
+        workloads = chosen(&workloads);
+    }
+
+    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
+    let out = options.out.clone().unwrap_or_else(|| in_repository("bench/runs").join(time));
+    let data = options.data.as_ref().unwrap_or(&out);
+    fs::create_dir_all(data).with_context(|| format!("cannot create {}", data.display()))?;
+    ensure!(!disk::is_in_memory(data), "{} is in memory: name a disk with --data", data.display());
+    let programs = Programs::new(options, data, &out.join("logs"))?;
+    let results = Results::open(&out, &options.settings, programs.facts(&systems)?)?;
+    eprintln!("Results go to {}", out.display());
+
+    let (failed, began) = (Vec::new(), Instant::now());
+    let mut schedule = Schedule { options, programs, systems, workloads, results, failed, began };
+    schedule.run().await?;
+    report::write(&schedule.results)?;
+    let failures = schedule.failed.len();
+    ensure!(failures == 0, "{failures} failed; the servers' logs are in {}/logs", out.display());
+    Ok(())
+}
+
+/// All of them if none is named, and in their own order.
+fn chosen<T: ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
+    let all = T::value_variants().iter();
+    all.filter(|it| named.is_empty() || named.contains(it)).cloned().collect()
+}
+
+impl Schedule<'_> {
+    async fn run(&mut self) -> Result<()> {
+        for repeat in 1..=self.options.repeats {
+            let mut order = self.systems.clone();
+            if repeat % 2 == 0 {
+                order.reverse();
+            }
+            // The second pass has what waited for a rival's peak, or followed a failure.
+            for &system in order.iter().chain(&order) {
+                self.session(repeat, self.jobs(system, false)).await?;
+            }
+        }
+        for system in self.systems.clone() {
+            for job in self.jobs(system, true) {
+                self.session(1, vec![job]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn jobs(&self, system: System, alone: bool) -> Vec<Job> {
+        let workloads = self.workloads.iter().filter(|it| it.stands_alone() == alone);
+        let cases = |&workload: &Workload| {
+            let cases = match workload {
+                _ if !system.runs(workload) => vec![],
+                Workload::Partitions => vec![SMALL.into(), LARGE.into()],
+                Workload::BusLatency | Workload::BulkLatency => {
+                    system.rivals(&self.systems).iter().map(System::to_string).collect()
+                }
+                _ => vec![String::new()],
+            };
+            cases.into_iter().map(move |case| Job::new(system, workload, case))
+        };
+        workloads.flat_map(cases).collect()
+    }
+
+    /// Runs on one cluster those of `jobs` that are due. A failure ends the cluster.
+    async fn session(&mut self, repeat: u32, jobs: Vec<Job>) -> Result<()> {
+        let mut session = None;
+        for job in jobs {
+            let rate = self.options.settings.rate.map(f64::from).or(rate(&self.results, &job));
+            if self.results.has(repeat, &job)
+                || self.failed.contains(&(repeat, job.clone()))
+                || (job.workload.peak().is_some() && rate.is_none())
+            {
+                continue;
+            }
+            let outcome = async {
+                let session = match &mut session {
+                    Some(session) => session,
+                    None => {
+                        session.insert(Session::start(self.options, &self.programs, &job).await?)
+                    }
+                };
+                session.run(&job, rate.unwrap_or_default()).await
+            };
+            let outcome = outcome.await;
+            let heading =
+                format!("[{:4}s] {repeat} {}", self.began.elapsed().as_secs(), job.label());
+            match outcome {
+                Ok(all) => {
+                    all.iter().for_each(|values| eprintln!("{heading}: {}", report::line(values)));
+                    let row = |values| Row { repeat, job: job.clone(), values, failure: None };
+                    self.results.add(all.into_iter().map(row).collect())?;
+                }
+                Err(error) => {
+                    eprintln!("{heading} FAILED: {error:#}");
+                    self.failed.push((repeat, job.clone()));
+                    let (values, failure) = (Values::new(), Some(format!("{error:#}")));
+                    return self.results.add(vec![Row { repeat, job, values, failure }]);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Half the peak of the slower of a latency job's system and its rival, once both are known.
+fn rate(results: &Results, job: &Job) -> Option<f64> {
+    let (workload, rival) = (job.workload.peak()?, System::from_str(&job.case, false).ok()?);
+    let peak =
+        |system| results.samples(&Job::new(system, workload, ""), "records_per_s").first().copied();
+    Some(peak(job.system)?.min(peak(rival)?) / 2.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::tests::row;
+
+    #[test]
+    fn a_pair_runs_at_half_the_first_peak_of_the_slower() {
+        let peak = |system, rate| row(Job::new(system, Workload::Bus, ""), "records_per_s", rate);
+        let ours = Job::new(System::AsofKafka, Workload::BusLatency, System::Kafka);
+        let theirs = Job::new(System::Kafka, Workload::BusLatency, System::AsofKafka);
+        let mut results = Results::default();
+        results.rows.push(peak(System::AsofKafka, 900.0));
+        assert_eq!(rate(&results, &ours), None);
+        results.rows.extend([peak(System::Kafka, 600.0), peak(System::Kafka, 100.0)]);
+        assert_eq!([rate(&results, &ours), rate(&results, &theirs)], [Some(300.0); 2]);
+    }
+}

@@ -1,0 +1,212 @@
+//! Throughput, latency and replay.
+//!
+//! Invariant: a peak is what was committed, and read where there are consumers, within an
+//! interval that lies inside the load. Neither the start nor the drain is in it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::{Observer, Session};
+use crate::{
+    cluster::usage::{Snapshot, resident_mib},
+    disk,
+    load::{Ledger, Load, Pace, Shape, Topic},
+    results::{Values, values},
+    system::Server,
+};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+const DISK_PROBE: Duration = Duration::from_millis(1500);
+/// Lets every producer connect before latency is measured.
+const LEAD_IN: Duration = Duration::from_secs(1);
+/// About 20 MB/s.
+const WRITES_DURING_REPLAY: Pace = Pace::Rate(20_000.0);
+
+impl Session<'_> {
+    /// Runs the event bus until the JVM has compiled it.
+    pub(super) async fn warm_up(&mut self) -> Result<()> {
+        let mut topic = self.take_bus().await?;
+        let mut load = self.begin(&topic, Pace::Peak, true).await?;
+        load.run_for(Duration::from_secs_f64(self.settings.jvm_warmup)).await?;
+        load.finish(&mut topic).await?;
+        (self.bus, self.is_warm) = (Some(topic), true);
+        Ok(())
+    }
+
+    async fn take_bus(&mut self) -> Result<Topic> {
+        match self.bus.take() {
+            Some(topic) => Ok(topic),
+            None => self.create(Shape::bus(self.settings)?, Some(self.settings.retention())).await,
+        }
+    }
+
+    /// For how much longer a topic must be written to before retention has work.
+    fn youth(&self, topic: &Topic) -> Duration {
+        self.settings.retention().saturating_sub(topic.loaded)
+    }
+
+    async fn begin(&self, topic: &Topic, pace: Pace, has_consumers: bool) -> Result<Load> {
+        let mut load = Load::new(&topic.ends, matches!(pace, Pace::Rate(_)));
+        if has_consumers {
+            load.consume(&self.driver, topic).await?;
+        }
+        load.produce(&self.driver, topic, pace);
+        load.until(|load| load.ledger().written > 0).await?;
+        Ok(load)
+    }
+
+    pub(super) async fn bus(&mut self) -> Result<Values> {
+        let mut topic = self.take_bus().await?;
+        let mut load = self.begin(&topic, Pace::Peak, true).await?;
+        load.run_for(Duration::from_secs_f64(self.settings.warmup).max(self.youth(&topic))).await?;
+        let (mut figures, observer) =
+            self.interval(&mut load, &topic, self.settings.seconds).await?;
+        load.finish(&mut topic).await?;
+        observer.wait().await?;
+        let removed = self.driver.first_offset(&topic.name).await?;
+        ensure!(removed > 0, "retention removed nothing: run for longer");
+        figures
+            .extend(values([("removed_percent", 100.0 * removed as f64 / topic.ends[0] as f64)]));
+        self.bus = Some(topic);
+        Ok(figures)
+    }
+
+    pub(super) async fn bulk(&mut self) -> Result<Values> {
+        let mut topic = self.create(Shape::bulk(self.settings.bulk_batch)?, None).await?;
+        let mut disk_mb_per_s = f64::NAN;
+        if self.system.server() == Server::Asof {
+            disk_mb_per_s = disk::measure(self.cluster.dir(), DISK_PROBE)?.bytes_per_second / 1e6;
+            self.cluster.write_back().await?;
+        }
+        let start = Instant::now();
+        let mut load = self.begin(&topic, Pace::Peak, false).await?;
+        load.run_for(Duration::from_secs_f64(self.settings.warmup)).await?;
+        let (mut figures, observer) =
+            self.interval(&mut load, &topic, self.settings.seconds).await?;
+        load.finish(&mut topic).await?;
+        self.cluster.write_back().await?;
+        let megabytes = topic.shape.payload.megabytes(load.ledger().written);
+        figures.extend(values([
+            ("on_disk_mb_per_s", megabytes / start.elapsed().as_secs_f64()),
+            ("disk_limit_mb_per_s", disk_mb_per_s),
+        ]));
+        observer.wait().await?;
+        topic.verify(&self.driver).await?;
+        self.delete(topic).await?;
+        Ok(figures)
+    }
+
+    pub(super) async fn bus_latency(&mut self, rate: f64) -> Result<Values> {
+        let mut topic = self.take_bus().await?;
+        let lead_in = LEAD_IN.max(self.youth(&topic));
+        let figures = self.latency(&mut topic, rate, lead_in).await?;
+        self.bus = Some(topic);
+        Ok(figures)
+    }
+
+    pub(super) async fn bulk_latency(&mut self, rate: f64) -> Result<Values> {
+        let mut topic = self.create(Shape::bulk(self.settings.bulk_batch)?, None).await?;
+        let figures = self.latency(&mut topic, rate, LEAD_IN).await?;
+        self.delete(topic).await?;
+        Ok(figures)
+    }
+
+    async fn latency(&self, topic: &mut Topic, rate: f64, lead_in: Duration) -> Result<Values> {
+        let mut load = self.begin(topic, Pace::Rate(rate), true).await?;
+        load.run_for(lead_in).await?;
+        let from = Instant::now();
+        let (mut figures, observer) =
+            self.interval(&mut load, topic, self.settings.latency_seconds).await?;
+        let to = Instant::now();
+        load.finish(topic).await?;
+        observer.wait().await?;
+        let [acknowledged, read] = load.ledger().latencies(from, to)?;
+        figures.retain(|name, _| name == "records_per_s" || name.ends_with("_cores"));
+        figures.extend(values([
+            ("offered_per_s", rate),
+            ("batches_timed", read.len() as f64),
+            ("ack_p99_ms", acknowledged.value_at_quantile(0.99) as f64 / 1e3),
+            ("p50_ms", read.value_at_quantile(0.5) as f64 / 1e3),
+            ("p99_ms", read.value_at_quantile(0.99) as f64 / 1e3),
+            ("max_ms", read.max() as f64 / 1e3),
+        ]));
+        Ok(figures)
+    }
+
+    /// Measures a load that is running.
+    async fn interval(
+        &self,
+        load: &mut Load,
+        topic: &Topic,
+        seconds: f64,
+    ) -> Result<(Values, Observer)> {
+        let (duration, pids) = (Duration::from_secs_f64(seconds), self.cluster.pids());
+        let observer = self.observer(duration)?;
+        let counts = |ledger: &Ledger| (ledger.written, ledger.read, ledger.opened > 0);
+        let (before, (written_before, read_before, _)) =
+            (Snapshot::take(&pids)?, counts(&load.ledger()));
+        let mut resident = 0.0;
+        while let Some(left) = duration.checked_sub(before.at.elapsed()) {
+            load.run_for(left.min(SAMPLE_INTERVAL)).await?;
+            resident = resident_mib(&pids)?.max(resident);
+        }
+        let (after, (written, read, has_consumers)) =
+            (Snapshot::take(&pids)?, counts(&load.ledger()));
+
+        let mut records = written - written_before;
+        if has_consumers {
+            records = records.min(read - read_before);
+        }
+        ensure!(records > 0, "no record got through in {seconds} s");
+        let (seconds, megabytes) =
+            (after.seconds_since(&before), topic.shape.payload.megabytes(records));
+        let servers_cores: f64 = after.cores_since(&before).sum();
+        let generator_s = after.generator_cpu_s - before.generator_cpu_s;
+        let figures = values([
+            ("records_per_s", records as f64 / seconds),
+            ("mb_per_s", megabytes / seconds),
+            ("servers_cpu_s_per_gb", servers_cores * seconds / megabytes * 1e3),
+            ("generator_cpu_s_per_gb", generator_s / megabytes * 1e3),
+            ("servers_cores", servers_cores),
+            ("generator_cores", generator_s / seconds),
+            ("idle_cores", (after.idle_s - before.idle_s) / seconds),
+            ("resident_mib", resident),
+            ("dirty_growth_mb", after.dirty_mb - before.dirty_mb),
+        ]);
+        Ok((figures, observer))
+    }
+
+    /// Reads one backlog twice, first from the disk, while more is written behind it.
+    pub(super) async fn replay(&mut self) -> Result<Values> {
+        let mut topic = self.create(Shape::bulk(self.settings.bulk_batch)?, None).await?;
+        let (payload, pids) = (topic.shape.payload.clone(), self.cluster.pids());
+        // A slow writer gets a smaller backlog, so that it does not take up the whole run.
+        let deadline = Instant::now() + Duration::from_secs_f64(self.settings.seconds);
+        let backlog_mb = f64::from(self.settings.backlog_mb);
+        let is_full = |load: &Load| payload.megabytes(load.ledger().written) >= backlog_mb;
+        let mut load = self.begin(&topic, Pace::Peak, false).await?;
+        load.until(|load| is_full(load) || Instant::now() > deadline).await?;
+        load.finish(&mut topic).await?;
+        self.cluster.evict().await?;
+
+        let mut figures = values([("backlog_mb", payload.megabytes(topic.ends.iter().sum()))]);
+        let mut load = self.begin(&topic, WRITES_DURING_REPLAY, false).await?;
+        let observer = self.observer(Duration::from_secs_f64(self.settings.seconds))?;
+        let (start, written) = (Instant::now(), load.ledger().written);
+        for pass in ["cold", "warm"] {
+            let before = Snapshot::take(&pids)?;
+            let megabytes = payload.megabytes(topic.read(&self.driver).await?);
+            let after = Snapshot::take(&pids)?;
+            figures.insert(format!("{pass}_mb_per_s"), megabytes / after.seconds_since(&before));
+            figures.insert(format!("{pass}_from_disk_mb"), after.read_mb - before.read_mb);
+        }
+        let written_mb = payload.megabytes(load.ledger().written - written);
+        figures.insert("writes_mb_per_s".into(), written_mb / start.elapsed().as_secs_f64());
+        load.finish(&mut topic).await?;
+        observer.wait().await?;
+        topic.verify(&self.driver).await?;
+        self.delete(topic).await?;
+        Ok(figures)
+    }
+}
