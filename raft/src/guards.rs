@@ -3,7 +3,7 @@
 //!
 //! | Fault | Guard |
 //! |---|---|
-//! | A leader that crashed before its own flush resumes its term and reuses a log id | `enable_leader_restore` is off |
+//! | A leader that crashed before its own flush resumes its term and reuses a log id | `enable_leader_restore` is off, unless the leader was elected in this process |
 //! | A deposed leader passes ReadIndex when a late reply is credited to a later request | ReadIndex and leases are never used: [`crate::Replica::confirm`] is our own check |
 //! | Writes are refused once a lease lapses, which only openraft's own traffic renews | The lease outlasts the process, and [`ballot`] passes it |
 //! | A stale stream pairs an old vote with a newer leader's commit index | [`commit_within_term`] |
@@ -29,7 +29,8 @@ use crate::types::{RaftLogId, RaftVote, Types};
 /// Ten years. openraft takes its lease from the longest election timeout.
 const LEASE_MS: u64 = 10 * 365 * 24 * 60 * 60 * 1000;
 
-pub(crate) fn config() -> Arc<Config> {
+/// A leader `keeps_lead` if its process has run ever since it was elected.
+pub(crate) fn config(keeps_lead: bool) -> Arc<Config> {
     Arc::new(Config {
         // With the timers off, these two only limit how long a heartbeat and a ballot may take.
         heartbeat_interval: 2_000,
@@ -38,7 +39,7 @@ pub(crate) fn config() -> Arc<Config> {
         enable_tick: false,
         enable_heartbeat: false,
         enable_elect: false,
-        enable_leader_restore: Some(false),
+        enable_leader_restore: Some(keeps_lead),
         // A follower whose last write was ambiguous comes back with a shorter log, and must be
         // sent the rest again. Until then it votes as if it held it, so this is safe.
         allow_log_reversion: Some(true),

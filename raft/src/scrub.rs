@@ -12,6 +12,8 @@ use crate::{Host, Replica, Unreadable, env::blocking};
 const STEP_BYTES: usize = 2 << 20;
 /// The background scrub's pace.
 const BYTES_PER_SECOND: u64 = 8 << 20;
+/// What a step costs besides its bytes, so that many small logs are paced too.
+const STEP_COST_BYTES: u64 = 128 << 10;
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(30);
 const BETWEEN_PASSES: Duration = Duration::from_secs(60 * 60);
 
@@ -71,7 +73,8 @@ async fn scrub_log(
         progress.send_modify(|progress| progress.checked_bytes += step.bytes);
         next = step.next;
         if paced {
-            sleep(Duration::from_millis(step.bytes * 1000 / BYTES_PER_SECOND)).await;
+            sleep(Duration::from_millis((step.bytes + STEP_COST_BYTES) * 1000 / BYTES_PER_SECOND))
+                .await;
         }
     }
     local.mend().await.map_err(Unreadable::Damaged)

@@ -103,6 +103,19 @@ pub(crate) fn membership_entry(id: LogId, members: &Members) -> Entry {
     Entry { id, kind: KIND_MEMBERSHIP, records: None, body }
 }
 
+pub(crate) fn command_entry(id: LogId, Command { body, records, is_fold, .. }: Command) -> Entry {
+    Entry { id, kind: if is_fold { KIND_FOLD } else { KIND_COMMAND }, records, body }
+}
+
+pub(crate) fn is_membership(entry: &Entry) -> bool {
+    entry.kind == KIND_MEMBERSHIP
+}
+
+/// Whether this version can apply an entry of its kind.
+pub(crate) fn is_known(entry: &Entry) -> bool {
+    entry.kind <= KIND_FOLD
+}
+
 /// Stands in for an entry that cannot be read and will be folded away: a fold of nothing.
 /// It is only ever applied, never stored or sent.
 pub(crate) fn lost_entry(id: LogId) -> Entry {
@@ -116,9 +129,7 @@ pub(crate) fn log_entry(entry: RaftEntry) -> Entry {
             Entry { id, kind: KIND_BLANK, records: None, body: Body::new(Bytes::new()) }
         }
         EntryPayload::Membership(membership) => membership_entry(id, &(&membership).into()),
-        EntryPayload::Normal(Command { body, records, is_fold, .. }) => {
-            Entry { id, kind: if is_fold { KIND_FOLD } else { KIND_COMMAND }, records, body }
-        }
+        EntryPayload::Normal(command) => command_entry(id, command),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Applies committed entries to a [`Machine`], and saves its state now and then so that a
 //! restart replays only the log's tail.
 
-use std::{io, sync::Arc};
+use std::{collections::VecDeque, io, sync::Arc};
 
 use asof_log::{LogId, LogIndex};
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use openraft::{
 };
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::sync::oneshot;
 
 use crate::{
     Command, Members,
@@ -40,6 +41,9 @@ pub trait Machine: Send + Sync + 'static {
     fn restore(&self, state: Bytes) -> io::Result<()>;
 }
 
+/// An entry's index, and the machine's answer to it.
+pub(crate) type Applied = (LogIndex, Bytes);
+
 /// A snapshot that says only where the log starts. A fold further on brings the rest.
 pub(crate) fn snapshot_at(id: LogId) -> SnapshotMetaOf<Types> {
     SnapshotMeta { last_log_id: Some(types::raft_id(id)), last_membership: <_>::default() }
@@ -58,6 +62,8 @@ struct Progress {
     /// What openraft is to take for its next snapshot, and what it has taken.
     offered: Option<LogId>,
     snapshot: Option<SnapshotMetaOf<Types>>,
+    /// Proposals in log order, bounded by the memory that the layer above allows its writes.
+    expected: VecDeque<(LogId, oneshot::Sender<Applied>)>,
 }
 
 #[derive(Clone)]
@@ -66,11 +72,33 @@ pub(crate) struct Applier {
     machine: Arc<dyn Machine>,
     /// Held while the machine changes, so that a saved state matches its log id.
     progress: Arc<Mutex<Progress>>,
+    _watched: Option<Arc<oneshot::Sender<()>>>,
 }
 
 impl Applier {
     pub(crate) fn new(local: Arc<Local>, machine: Arc<dyn Machine>) -> Self {
-        Self { local, machine, progress: Arc::default() }
+        Self { local, machine, progress: Arc::default(), _watched: None }
+    }
+
+    /// A handle for openraft, and a signal that it and all its clones have been dropped.
+    pub(crate) fn watched(&self) -> (Self, oneshot::Receiver<()>) {
+        let (alive, dropped) = oneshot::channel();
+        (Self { _watched: Some(Arc::new(alive)), ..self.clone() }, dropped)
+    }
+
+    /// The outcome of the entry `id`. It fails if another is applied in its place.
+    pub(crate) fn expect(&self, id: LogId) -> oneshot::Receiver<Applied> {
+        let (answer, applied) = oneshot::channel();
+        let expected = &mut self.progress.lock().expected;
+        // Any that are not before it were truncated.
+        expected.truncate(expected.partition_point(|(earlier, _)| earlier.index < id.index));
+        expected.push_back((id, answer));
+        applied
+    }
+
+    /// The last membership that was applied.
+    pub(crate) fn members(&self) -> Members {
+        self.progress.lock().membership.membership().into()
     }
 
     /// Starts from the newest checkpoint. Without a usable one, the log is replayed whole.
@@ -156,8 +184,15 @@ impl Applier {
         }
         progress.unsaved_bytes += ENTRY_COST_BYTES;
         progress.applied = Some(id);
-        drop(progress);
         self.local.applied.send_replace(Some(id));
+        while let Some((at, proposer)) =
+            progress.expected.pop_front_if(|(at, _)| at.index <= id.index)
+        {
+            if at == id {
+                drop(proposer.send((id.index, answer.clone())));
+            }
+        }
+        drop(progress);
         if is_news || self.is_checkpoint_due() {
             self.local.wake();
         }

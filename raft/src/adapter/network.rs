@@ -2,6 +2,7 @@
 
 use std::{iter, sync::Arc, time::Duration};
 
+use asof_proto::GroupId;
 use futures_util::{
     FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
 };
@@ -17,7 +18,6 @@ use openraft::{
     },
     type_config::alias::SnapshotOf,
 };
-use prost::Message;
 
 use crate::{
     LinkDown, ReplicaId, guards,
@@ -29,6 +29,8 @@ use crate::{
 
 /// Requests that one group may have on their way to one follower.
 const PIPELINE_REQUESTS: usize = 16;
+/// What a request, and each entry in it, takes of the window besides its body.
+const OVERHEAD_BYTES: usize = 128;
 const BACKOFF_MIN: Duration = Duration::from_millis(5);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
 
@@ -54,12 +56,27 @@ fn unreachable(why: impl ToString) -> RPCError<Types> {
     Unreachable::from_string(why).into()
 }
 
+impl Session {
+    /// Sends entries once the peer has room for them, and returns its reply to come.
+    pub(crate) async fn send_append(
+        &self,
+        group: GroupId,
+        append: wire::Append,
+    ) -> Result<impl Future<Output = Result<Body, LinkDown>> + use<>, LinkDown> {
+        let cost = |entry: &wire::Entry| entry.body.len() + OVERHEAD_BYTES;
+        let bytes = append.entries.iter().map(cost).sum::<usize>() + OVERHEAD_BYTES;
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(WINDOW_BYTES);
+        let room = self.window.clone().acquire_many_owned(bytes).await.map_err(|_| LinkDown)?;
+        let reply = self.bulk.send(Some(group), Body::Append(append)).await?;
+        Ok(reply.inspect(move |_| drop(room)))
+    }
+}
+
 impl Follower {
     fn session(&self) -> Result<Arc<Session>, LinkDown> {
         self.network.0.shared.peers.member(self.target).ok_or(LinkDown)
     }
 
-    /// Sends a request once the peer has room for it, and returns its reply to come.
     async fn send(
         &self,
         request: AppendEntriesRequest<Types>,
@@ -74,12 +91,9 @@ impl Follower {
                 .map(Into::into),
             entries: entries.map(|entry| types::log_entry(entry).into()).collect(),
         };
-        let bytes = u32::try_from(append.encoded_len()).unwrap_or(u32::MAX).min(WINDOW_BYTES);
-        let room = session.window.clone().acquire_many_owned(bytes).await.map_err(unreachable)?;
-        let sent = session.bulk.send(Some(self.network.0.log.id()), Body::Append(append)).await;
+        let sent = session.send_append(self.network.0.log.id(), append).await;
         let reply = sent.map_err(unreachable)?;
         Ok(async move {
-            let _room = room;
             let Body::Appended(appended) = reply.await.map_err(unreachable)? else {
                 return Err(unreachable("the replica is not taking entries"));
             };

@@ -18,7 +18,6 @@ use openraft::{
 };
 
 use crate::{
-    Bug,
     env::durably,
     replica::Local,
     types::{self, RaftEntry, RaftLogId, RaftVote, Types},
@@ -158,12 +157,7 @@ impl RaftLogStorage<Types> for Storage {
             self.0.log.roll();
         }
         let entries = entries.map(types::log_entry).collect();
-        if Bug::AckBeforeSync.is_planted(&*self.0.shared.env) {
-            self.0.log.append(entries, Box::new(drop));
-            flushed.io_completed(Ok(()));
-            return Ok(());
-        }
-        self.0.log.append(entries, Box::new(|result| flushed.io_completed(result)));
+        self.0.append(entries, Box::new(|result| flushed.io_completed(result)));
         Ok(())
     }
 

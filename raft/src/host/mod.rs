@@ -29,12 +29,15 @@ use crate::{
     env::durably,
     identity::Identity,
     peer::{Peers, inbound, session},
+    replica::Outboxes,
     types,
     wire::Body,
 };
 
 /// Reads from disk for lagging followers that may be in memory at once.
 const CATCH_UP_READS: usize = 16;
+/// Elections that a node calls at once. With more, none would finish in the time that it gets.
+const ELECTIONS: usize = 128;
 /// How long a node that is stopping waits for others to take over.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -95,6 +98,8 @@ pub(crate) struct Shared {
     pub store: Store,
     pub peers: Peers,
     pub catch_up_reads: Arc<Semaphore>,
+    pub elections: Semaphore,
+    pub outboxes: Outboxes,
     pub repaired: AtomicU64,
     /// Reads from disk that have begun, and that have ended.
     pub reads_begun: AtomicU64,
@@ -152,6 +157,8 @@ impl Host {
             store,
             peers: Peers::new(config.node, config.nodes.iter().copied()),
             catch_up_reads: Arc::new(Semaphore::new(CATCH_UP_READS)),
+            elections: Semaphore::new(ELECTIONS),
+            outboxes: Outboxes::default(),
             repaired: AtomicU64::new(0),
             reads_begun: AtomicU64::new(0),
             reads_ended: AtomicU64::new(0),

@@ -73,6 +73,11 @@ impl Link {
         })
     }
 
+    /// Queues a request whose reply is not wanted.
+    pub(crate) async fn tell(&self, group: GroupId, body: Body) {
+        drop(self.tx.send(Frame { id: 0, group: Some(group.into()), body: Some(body) }).await);
+    }
+
     pub(crate) async fn call(&self, group: Option<GroupId>, body: Body) -> Result<Body, LinkDown> {
         self.send(group, body).await?.await
     }

@@ -1,21 +1,18 @@
 //! A replica's answers to its peers.
 
-use std::time::Duration;
+use std::{pin::pin, sync::atomic::Ordering, time::Duration};
 
 use asof_log::Term;
-use openraft::{
-    ServerState,
-    async_runtime::WatchReceiver,
-    raft::{AppendEntriesRequest, AppendEntriesResponse},
-};
-use tokio::time::Instant;
+use futures_util::future::poll_immediate;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use tokio::{task::unconstrained, time::Instant};
 
-use super::{Replica, election::Standing};
+use super::{Replica, Role, election::Standing, engine::Writer, steady::Offer};
 use crate::{
     guards,
     host::{ADMISSION_FLOOR_BYTES, REPLICATION_FLOOR_BYTES},
     peer::Claim,
-    types::{self, Raft, RaftEntry, RaftLogId, RaftVote},
+    types::{self, RaftVote},
     wire::{self, Body},
 };
 
@@ -25,62 +22,87 @@ const VOTER_PATIENCE: Duration = Duration::from_millis(300);
 impl Replica {
     /// `None` if the replica is not running, or the request is malformed.
     pub(crate) async fn answer(&self, request: Body) -> Option<Body> {
-        let raft = self.raft()?;
+        self.is_running().then_some(())?;
         match request {
-            Body::Append(append) => self.answer_append(raft, append).await,
-            Body::Ballot(ballot) => self.answer_ballot(raft, ballot).await,
-            Body::Skip(skip) => Box::pin(self.answer_skip(raft, skip)).await,
+            Body::Append(append) => self.answer_append(append).await,
+            Body::Ballot(ballot) => Box::pin(self.answer_ballot(ballot)).await,
+            // A task of its own, so that openraft is never stopped halfway through one.
+            Body::Skip(skip) => tokio::spawn(self.clone().answer_skip(skip)).await.ok()?,
             Body::Confirm(confirm) => Some(self.answer_confirm(confirm)),
             Body::Canvass(_) => {
-                let standing = self.standing(raft);
+                let standing = self.standing();
                 if standing.leading {
                     // The asker then either follows, or tells of a later term.
-                    raft.trigger().heartbeat().await.ok()?;
+                    Box::pin(self.probe()).await?;
                 }
                 Some(Body::Standing(standing.into()))
             }
-            Body::Present(_) => {
-                raft.trigger().reset_backoff([]).await.ok()?;
-                raft.trigger().heartbeat().await.ok().map(|()| wire::YES)
-            }
+            Body::Present(_) => Box::pin(self.probe()).await.map(|()| wire::YES),
             _ => None,
         }
     }
 
-    async fn answer_append(&self, raft: &Raft, append: wire::Append) -> Option<Body> {
+    /// On the leader, has every follower brought up to date.
+    async fn probe(&self) -> Option<()> {
+        while self.steadily(|steady| steady.probe(self)).is_none() {
+            if let Writer::Openraft(raft) = self.writer().await? {
+                raft.trigger().reset_backoff([]).await.ok()?;
+                return raft.trigger().heartbeat().await.ok();
+            }
+        }
+        Some(())
+    }
+
+    async fn answer_append(&self, append: wire::Append) -> Option<Body> {
         let has_records = append.entries.iter().any(|entry| entry.records.is_some());
         if has_records && self.0.local.shared.free_bytes() < REPLICATION_FLOOR_BYTES {
             return Some(wire::DISK_FULL);
         }
-        let entries = append.entries.into_iter();
-        let request = AppendEntriesRequest::<types::Types> {
-            vote: RaftVote::from(append.vote?),
-            prev_log_id: append.previous.map(RaftLogId::from),
-            leader_commit: append.committed.map(Into::into),
-            entries: entries
-                .map(|entry| types::raft_entry(entry.checked()?).ok())
-                .collect::<Option<Vec<RaftEntry>>>()?,
+        let offer = checked(append)?;
+        let last = offer.entries.last().map(|entry| entry.id).or(offer.previous);
+        let matches = wire::Appended { matching: last.map(Into::into), ..<_>::default() };
+        let turn = unconstrained(self.0.arriving.lock()).await;
+        let raft = loop {
+            if let Some(synced) = self.steadily(|steady| steady.accept(self, &offer)) {
+                drop(turn);
+                return synced.await.ok()?.ok().map(|()| Body::Appended(matches));
+            }
+            if let Writer::Openraft(raft) = Box::pin(self.writer()).await? {
+                break raft;
+            }
         };
-        // openraft asserts these, and a peer must not be able to trip an assertion.
-        let mut last = request.prev_log_id;
-        for entry in &request.entries {
-            let follows = entry.log_id.index == last.map_or(0, |id| id.index.saturating_add(1));
-            last = (follows && Some(entry.log_id) > last).then_some(Some(entry.log_id))?;
-        }
-        request.vote.committed.then_some(())?;
 
-        let _appending = self.0.appending.read().await;
+        let Offer { vote, previous, committed, entries } = offer;
+        let entries = entries.into_iter().map(types::raft_entry);
+        let request = AppendEntriesRequest::<types::Types> {
+            vote: types::raft_vote(vote),
+            prev_log_id: previous.map(types::raft_id),
+            leader_commit: committed.map(types::raft_id),
+            entries: entries.collect::<Result<_, _>>().ok()?,
+        };
+        let response = Box::pin(async move {
+            let _appending = self.0.appending.read().await;
+            let mut response = pin!(raft.append_entries(request));
+            // The first poll puts the request in openraft's queue.
+            let early = unconstrained(poll_immediate(&mut response)).await;
+            drop(turn);
+            match early {
+                Some(response) => response,
+                None => response.await,
+            }
+        });
         let mut appended = wire::Appended::default();
-        match raft.append_entries(request).await.ok()? {
-            AppendEntriesResponse::Success => appended.matching = last.map(Into::into),
+        match response.await.ok()? {
+            AppendEntriesResponse::Success => appended = matches,
             AppendEntriesResponse::PartialSuccess(id) => appended.matching = id.map(Into::into),
-            AppendEntriesResponse::Conflict => appended.conflict = Some(append.previous?),
+            AppendEntriesResponse::Conflict => appended.conflict = Some(previous?.into()),
             AppendEntriesResponse::HigherVote(vote) => appended.higher_vote = Some(vote.into()),
         }
         Some(Body::Appended(appended))
     }
 
-    async fn answer_ballot(&self, raft: &Raft, ballot: wire::Ballot) -> Option<Body> {
+    async fn answer_ballot(&self, ballot: wire::Ballot) -> Option<Body> {
+        let raft = self.awake().await?;
         // Votes as if it still held a tail that it may have acknowledged.
         if ballot.last.map(Into::into) < self.0.local.log.doubt() {
             return None;
@@ -108,19 +130,18 @@ impl Replica {
         }
     }
 
-    pub(super) fn standing(&self, raft: &Raft) -> Standing {
+    pub(super) fn standing(&self) -> Standing {
         let local = &self.0.local;
-        let (state, _) = role(raft);
-        let is_electing = state == ServerState::Candidate && self.election_under_way().is_some();
+        let is_electing = self.0.is_standing.load(Ordering::Relaxed);
         let doubt = local.log.doubt();
         Standing {
             last: local.log.last_id(),
             doubt,
             following: self.followed().is_some(),
-            leading: is_electing || (state == ServerState::Leader && self.may_lead()),
+            leading: is_electing || (matches!(self.role(), Role::Leader(_)) && self.may_lead()),
             eligible: doubt.is_none()
                 && local.log.damaged().is_none()
-                && self.members().is_voter(local.shared.me)
+                && self.membership().is_voter(local.shared.me)
                 && self.may_lead(),
         }
     }
@@ -129,7 +150,7 @@ impl Replica {
     pub(super) fn may_lead(&self) -> bool {
         let (local, shared) = (&self.0.local, &self.0.local.shared);
         let is_up = |voter| voter == shared.me || shared.peers.member(voter).is_some();
-        !*shared.retiring.borrow() && !local.is_broken() && self.members().is_quorum(is_up)
+        !*shared.retiring.borrow() && !local.is_broken() && self.membership().is_quorum(is_up)
     }
 
     /// The claim of another node that this replica honours.
@@ -149,9 +170,20 @@ impl Replica {
     }
 }
 
-/// What openraft takes the replica for, and under which durable vote.
-pub(super) fn role(raft: &Raft) -> (ServerState, RaftVote) {
-    let metrics = raft.server_metrics();
-    let metrics = metrics.borrow_watched();
-    (metrics.state, metrics.vote)
+/// A leader's request, unless it breaks a rule that openraft asserts or the store relies on.
+fn checked(append: wire::Append) -> Option<Offer> {
+    let entries = append.entries.into_iter().map(wire::Entry::checked);
+    let offer = Offer {
+        vote: types::log_vote(&RaftVote::from(append.vote?)),
+        previous: append.previous.map(Into::into),
+        committed: append.committed.map(Into::into),
+        entries: entries.collect::<Option<_>>()?,
+    };
+    let mut last = offer.previous;
+    for entry in &offer.entries {
+        let follows = entry.id.index.0 == last.map_or(0, |id| id.index.next().0);
+        let is_valid = follows && Some(entry.id) > last && types::is_known(entry);
+        last = is_valid.then_some(Some(entry.id))?;
+    }
+    offer.vote.committed.then_some(offer)
 }

@@ -18,7 +18,7 @@ use super::{NoQuorum, Replica};
 use crate::{
     adapter::machine::snapshot_at,
     env::durably,
-    types::{Raft, RaftVote},
+    types::RaftVote,
     wire::{self, Body},
 };
 
@@ -30,11 +30,12 @@ impl Replica {
     /// or with `None` all of it before the fold. Only the group's one proposer may call this,
     /// between proposals, and it must not abandon the call.
     pub async fn fold(&self, term: Term, through: Option<LogIndex>) -> Result<(), NoQuorum> {
-        let (raft, log) = (self.raft().ok_or(NoQuorum::Unconfirmed)?, &self.0.local.log);
+        let log = &self.0.local.log;
         if through.is_some() && through <= log.purged().map(|purged| purged.index) {
             return Ok(());
         }
-        let restate = self.change_members(raft, term, ChangeMembers::AddNodes([].into()));
+        let raft = self.awake().await.ok_or(NoQuorum::Unconfirmed)?;
+        let restate = self.change_members(&raft, term, ChangeMembers::AddNodes([].into()));
         let membership = tokio::select! {
             biased;
             index = restate => index.ok_or(NoQuorum::Unconfirmed)?,
@@ -52,8 +53,9 @@ impl Replica {
     }
 
     /// Drops what an applied fold allows.
-    pub(super) async fn purge(&self, raft: &Raft, through: LogId) {
+    pub(super) async fn purge(&self, through: LogId) {
         let local = &self.0.local;
+        let Some(raft) = self.awake().await else { return };
         // The fold, and the fact that it is committed, must outlive what it replaces.
         if durably(|done| local.shared.store.flush(done)).await.is_err() {
             return;
@@ -74,11 +76,12 @@ impl Replica {
     }
 
     /// Lets the log start again after `through`, as the leader no longer has what is missing.
-    pub(super) async fn answer_skip(&self, raft: &Raft, skip: wire::Skip) -> Option<Body> {
+    pub(super) async fn answer_skip(self, skip: wire::Skip) -> Option<Body> {
         let (vote, through) = (RaftVote::from(skip.vote?), LogId::from(skip.through?));
         let local = &self.0.local;
         // openraft asserts these.
         (vote.committed && through.term.0 <= vote.leader_id.term).then_some(())?;
+        let raft = self.awake().await?;
         // Appends and applies that were under way finish first, and later ones wait.
         let _alone = self.0.appending.write().await;
         let state =

@@ -9,11 +9,11 @@ use std::{
     time::Duration,
 };
 
-use asof_log::{Entry, GroupLog, LogId, LogIndex, ReadError};
+use asof_log::{Done, Entry, GroupLog, LogId, LogIndex, ReadError};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{adapter::storage::READ_BYTES, host::Shared, types::lost_entry};
+use crate::{Bug, adapter::storage::READ_BYTES, host::Shared, types::lost_entry};
 
 /// How long to wait before trying an unreadable entry again.
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(500);
@@ -65,6 +65,14 @@ impl Local {
 
     pub(crate) fn wake(&self) {
         self.woken.send_replace(());
+    }
+
+    pub(crate) fn append(&self, entries: Vec<Entry>, done: Done) {
+        if Bug::AckBeforeSync.is_planted(&*self.shared.env) {
+            self.log.append(entries, Box::new(drop));
+            return done(Ok(()));
+        }
+        self.log.append(entries, done);
     }
 
     /// Whether there is damage that no peer could mend.

@@ -2,43 +2,37 @@
 
 mod answer;
 mod election;
+mod engine;
 mod fold;
 mod local;
 mod mend;
+mod outbox;
+mod proposal;
 mod recover;
+mod steady;
 mod supervisor;
 
 use std::{
-    collections::BTreeSet,
     ops::Range,
-    sync::{Arc, OnceLock},
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use asof_log::{Entry, GroupLog, LogIndex, Term};
 use asof_proto::{GroupId, NodeId, Offset};
-use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use openraft::{
-    async_runtime::WatchReceiver, errors::ClientWriteError, impls::ProgressResponder,
-    raft::ClientWriteResult,
-};
 use parking_lot::Mutex;
-use tokio::{
-    sync::{
-        oneshot::{self, error::TryRecvError},
-        watch,
-    },
-    task::JoinHandle,
-    time::Instant,
-};
+use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
-pub use self::local::Unreadable;
-pub(crate) use self::{local::Local, mend::copies};
+pub(crate) use self::{engine::Role, local::Local, mend::copies, outbox::Outboxes};
+use self::{
+    engine::{Engine, Writer},
+    steady::Steady,
+};
+pub use self::{local::Unreadable, proposal::Proposal};
 use crate::{
-    Bug, Command, Machine, Members,
+    Bug, Machine, Members,
     adapter::machine::Applier,
     host::Shared,
-    types::{Raft, Types},
     wire::{self, Body},
 };
 
@@ -75,53 +69,20 @@ struct Inner {
     applier: Applier,
     /// Among equally good candidates, the earliest of these leads.
     preference: Vec<NodeId>,
-    /// Set once the log has been replayed.
-    raft: OnceLock<Raft>,
+    engine: Mutex<Engine>,
+    /// Present while openraft is stopped, and not wanted.
+    steady: Mutex<Option<Steady>>,
     /// The term in which this replica claims to lead.
     claim: watch::Sender<Option<Term>>,
     /// An election that this replica called or voted in is given until then to finish.
     election_until: Mutex<Option<Instant>>,
+    /// It has decided to call an election, which has not ended.
+    is_standing: AtomicBool,
+    /// Keeps the leader's appends in order while openraft starts.
+    arriving: tokio::sync::Mutex<()>,
     /// Shared by appends from the leader, and held alone while the log skips ahead.
     appending: tokio::sync::RwLock<()>,
     supervisor: Mutex<Option<JoinHandle<()>>>,
-}
-
-/// An entry that is in the leader's log.
-pub struct Proposal {
-    /// What `result` has already yielded, after which it must not be polled.
-    early: Result<ClientWriteResult<Types>, TryRecvError>,
-    result: oneshot::Receiver<ClientWriteResult<Types>>,
-    claim: watch::Receiver<Option<Term>>,
-    term: Term,
-}
-
-impl Proposal {
-    /// For a write that openraft has dealt with. An error means that it was not appended.
-    fn new(
-        mut result: oneshot::Receiver<ClientWriteResult<Types>>,
-        claim: watch::Receiver<Option<Term>>,
-        term: Term,
-    ) -> Result<Self, NoQuorum> {
-        match result.try_recv() {
-            Ok(Err(ClientWriteError::ForwardToLeader(_))) => Err(NoQuorum::Unconfirmed),
-            early => Ok(Self { early, result, claim, term }),
-        }
-    }
-
-    /// The entry's index and the machine's answer. `None` as soon as this node can no longer
-    /// expect to learn the outcome: the entry may still commit, now or later.
-    pub async fn committed(mut self) -> Option<(LogIndex, Bytes)> {
-        let result = match self.early {
-            Ok(result) => result,
-            Err(TryRecvError::Closed) => return None,
-            Err(TryRecvError::Empty) => tokio::select! {
-                biased;
-                result = self.result => result.ok()?,
-                _ = self.claim.wait_for(|&claim| claim != Some(self.term)) => return None,
-            },
-        };
-        result.ok().map(|written| (LogIndex(written.log_id.index), written.data))
-    }
 }
 
 impl Replica {
@@ -136,7 +97,10 @@ impl Replica {
             applier: Applier::new(local.clone(), machine),
             local,
             preference,
-            raft: OnceLock::new(),
+            engine: Mutex::default(),
+            steady: Mutex::default(),
+            is_standing: AtomicBool::new(false),
+            arriving: <_>::default(),
             claim: watch::Sender::default(),
             election_until: Mutex::default(),
             appending: <_>::default(),
@@ -168,11 +132,6 @@ impl Replica {
         self.0.local.stopped.cancelled().await;
     }
 
-    /// Whether the log has been replayed, as far as it is known to be committed.
-    pub fn is_running(&self) -> bool {
-        self.raft().is_some()
-    }
-
     /// Resolves once [`Self::is_running`].
     pub async fn running(&self) {
         let mut woken = self.0.local.woken.subscribe();
@@ -186,9 +145,7 @@ impl Replica {
 
     /// The membership, which is empty while the replica is starting.
     pub fn members(&self) -> Members {
-        self.raft().map_or_else(Members::default, |raft| {
-            raft.server_metrics().borrow_watched().membership_config.membership().into()
-        })
+        Members::clone(&self.membership())
     }
 
     /// How fit the replica is.
@@ -198,9 +155,9 @@ impl Replica {
             Health::Damaged
         } else if local.log.damaged().is_some() || local.log.doubt().is_some() {
             Health::Repairing
-        } else if self.raft().is_none() {
+        } else if !self.is_running() {
             Health::Starting
-        } else if self.members().is_rejoining(local.shared.me) {
+        } else if self.membership().is_rejoining(local.shared.me) {
             Health::Rejoining
         } else {
             Health::Sound
@@ -227,19 +184,20 @@ impl Replica {
             Body::DiskFull(_) => return Err(NoQuorum::DiskFull),
             _ => return Err(NoQuorum::Unconfirmed),
         }
-        let members = self.members();
-        let sessions = members.voters().into_iter().filter_map(|voter| shared.peers.member(voter));
+        let members = self.membership();
+        let voters = members.configs.iter().flatten();
+        let sessions = voters.filter_map(|&voter| shared.peers.member(voter));
         let mut answers: FuturesUnordered<_> = sessions
             .map(|session| async move {
                 let answer = session.control.call(Some(self.group()), Body::Confirm(question));
                 (session.replica, answer.await)
             })
             .collect();
-        let mut agreed = BTreeSet::from([shared.me]);
+        let mut agreed = vec![shared.me];
         let mut refusal = NoQuorum::Unconfirmed;
         while !members.is_quorum(|voter| agreed.contains(&voter)) {
             match answers.next().await.ok_or(refusal)? {
-                (voter, Ok(Body::Yes(_))) => drop(agreed.insert(voter)),
+                (voter, Ok(Body::Yes(_))) => agreed.push(voter),
                 (_, Ok(Body::DiskFull(_))) => refusal = NoQuorum::DiskFull,
                 _ => {}
             }
@@ -250,41 +208,41 @@ impl Replica {
     /// On the leader, waits until the machine reflects everything that was committed before
     /// this call began, and returns how far that is.
     pub async fn barrier(&self) -> Result<LogIndex, NoQuorum> {
-        let (raft, term) = self.raft().zip(self.leading()).ok_or(NoQuorum::Unconfirmed)?;
+        let term = self.leading().ok_or(NoQuorum::Unconfirmed)?;
         // The commit index, not the applied one: a follower may have shown readers more than
         // this machine has applied.
-        let committed = raft.with_raft_state(|state| state.local_committed().map(|id| id.index));
+        let committed = async {
+            match self.writer().await? {
+                Writer::Steady => self.0.local.log.committed().map(|id| id.index),
+                Writer::Openraft(raft) => {
+                    let id = raft.with_raft_state(|state| state.local_committed().copied());
+                    id.await.ok()?.map(|id| LogIndex(id.index))
+                }
+            }
+        };
         let (committed, confirmed) = tokio::join!(biased; committed, self.confirm(term, false));
         confirmed?;
         match committed {
-            Ok(Some(index)) if self.wait_applied(LogIndex(index)).await => Ok(LogIndex(index)),
+            Some(index) if self.wait_applied(index).await => Ok(index),
             _ => Err(NoQuorum::Unconfirmed),
         }
     }
 
     /// On the leader, waits until every entry in its log is applied.
     pub async fn apply_whole_log(&self) -> Result<(), NoQuorum> {
-        let raft = self.raft().ok_or(NoQuorum::Unconfirmed)?;
-        let last = raft.with_raft_state(|state| state.log_ids.last().map(|id| id.index)).await;
-        let last = LogIndex(last.ok().flatten().ok_or(NoQuorum::Unconfirmed)?);
+        let last = match self.writer().await.ok_or(NoQuorum::Unconfirmed)? {
+            Writer::Steady => self.0.local.log.last_id().map(|id| id.index),
+            Writer::Openraft(raft) => {
+                let last = raft.with_raft_state(|state| state.log_ids.last().copied()).await;
+                last.ok().flatten().map(|id| LogIndex(id.index))
+            }
+        };
+        let last = last.ok_or(NoQuorum::Unconfirmed)?;
         tokio::select! {
             biased;
             true = self.wait_applied(last) => Ok(()),
             () = self.not_leading() => Err(NoQuorum::Unconfirmed),
         }
-    }
-
-    /// Appends `command` if this replica still leads in `term`. An error means that it is not
-    /// in the log. Because this waits to learn which, commands proposed one after another
-    /// never leave a hole between them. Call [`Self::confirm`] first.
-    pub async fn propose(&self, term: Term, command: Command) -> Result<Proposal, NoQuorum> {
-        let raft = self.raft().ok_or(NoQuorum::Unconfirmed)?;
-        let (responder, result) = ProgressResponder::complete_only();
-        let write = raft.write(command).responder(responder).with_leader(term.0);
-        write.await.map_err(|_| NoQuorum::Unconfirmed)?;
-        // openraft takes requests in order, so it has dealt with the write once it runs this.
-        drop(raft.with_raft_state(|_| ()).await);
-        Proposal::new(result, self.0.claim.subscribe(), term)
     }
 
     /// Applied entries from `from` on, about `max_bytes` of them. Damage is mended first.
@@ -324,10 +282,6 @@ impl Replica {
         LogIndex(0)..LogIndex(last.map_or(0, |last| last.0 + 1))
     }
 
-    pub(crate) fn raft(&self) -> Option<&Raft> {
-        self.0.raft.get()
-    }
-
     pub(crate) fn local(&self) -> &Arc<Local> {
         &self.0.local
     }
@@ -348,18 +302,5 @@ impl Replica {
 
     pub(crate) async fn save_checkpoint(&self) {
         self.0.applier.save_checkpoint().await;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_write_that_openraft_dropped_as_it_stopped_has_an_unknown_outcome() {
-        let ((responder, result), claim) = (oneshot::channel(), watch::Sender::new(Some(Term(1))));
-        drop(responder);
-        let proposal = Proposal::new(result, claim.subscribe(), Term(1)).unwrap();
-        assert_eq!(proposal.committed().await, None);
     }
 }

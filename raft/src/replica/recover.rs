@@ -1,20 +1,17 @@
-//! Starting a replica: from its checkpoint, through its log, to a running openraft.
+//! Starting a replica: from its checkpoint, through its log.
 
 use std::io;
 
 use asof_log::{LogId, LogIndex};
+use openraft::EntryPayload;
 use tokio::time::sleep;
 
 use super::{Replica, Unreadable, local::RETRY_DELAY, mend::Found};
 use crate::{
-    adapter::{
-        machine::snapshot_at,
-        network::Network,
-        storage::{READ_BYTES, Storage},
-    },
+    Members,
+    adapter::{machine::snapshot_at, storage::READ_BYTES},
     env::durably,
-    guards,
-    types::{self, Raft},
+    types,
 };
 
 fn after(index: Option<LogIndex>) -> LogIndex {
@@ -22,20 +19,25 @@ fn after(index: Option<LogIndex>) -> LogIndex {
 }
 
 impl Replica {
-    /// Applies what is known to be committed, and checks that the rest can be read.
-    pub(super) async fn recover(&self) -> io::Result<Raft> {
+    /// Applies what is known to be committed, and checks that the rest can be read. Gives
+    /// the last membership in the log.
+    pub(super) async fn recover(&self) -> io::Result<Members> {
         let (local, applier) = (&self.0.local, &self.0.applier);
         applier.load_checkpoint().await;
         let committed = local.log.committed().map(|id| id.index);
         let mut from = after(self.applied());
+        let mut unapplied = Vec::new();
         loop {
             match local.read(from..LogIndex(u64::MAX), READ_BYTES).await {
                 Ok(entries) if entries.is_empty() => break,
                 Ok(entries) => {
                     for entry in entries {
-                        from = after(Some(entry.id.index));
-                        if Some(entry.id.index) <= committed {
-                            applier.apply_entry(types::raft_entry(entry)?)?;
+                        let (id, entry) = (entry.id, types::raft_entry(entry)?);
+                        from = id.index.next();
+                        if Some(id.index) <= committed {
+                            applier.apply_entry(entry)?;
+                        } else if let EntryPayload::Membership(membership) = &entry.payload {
+                            unapplied.push((id, Members::from(membership)));
                         }
                     }
                     tokio::task::consume_budget().await;
@@ -47,10 +49,9 @@ impl Replica {
                 Err(_) => sleep(RETRY_DELAY).await,
             }
         }
-        let (network, storage) = (Network(local.clone()), Storage(local.clone()));
-        Raft::new(local.shared.me, guards::config(), network, storage, applier.clone())
-            .await
-            .map_err(io::Error::other)
+        let is_held = |id: LogId| local.log.id_at(id.index) == Some(id);
+        let last = unapplied.into_iter().rfind(|(id, _)| is_held(*id));
+        Ok(last.map_or_else(|| applier.members(), |(_, members)| members))
     }
 
     /// Gets rid of a damaged entry that no peer holds, on proof that it is not needed.

@@ -1,23 +1,23 @@
 //! One task for each replica: starts it, then keeps its claim, its elections, its membership
 //! and its log in order. It sleeps, with no timer, while nothing needs doing.
 
-use std::{convert::Infallible, io, time::Duration};
+use std::{convert::Infallible, io, sync::atomic::Ordering, time::Duration};
 
 use asof_log::{LogIndex, Term};
 use futures_util::future::join_all;
-use openraft::{ChangeMembers, Precondition, ServerState, async_runtime::WatchReceiver};
+use openraft::{ChangeMembers, Precondition};
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
-use super::{Replica, answer::role, election::Canvass, local::RETRY_DELAY};
+use super::{Replica, Role, election::Canvass, local::RETRY_DELAY};
 use crate::{
     Bug, Fault, ReplicaId,
     env::durably,
     members::Change,
     peer::{Claim, SILENCE},
-    types::{Raft, Types},
+    types::Raft,
     wire::{self, Body},
 };
 
@@ -35,10 +35,6 @@ const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
 struct Changes {
     woken: watch::Receiver<()>,
     liveness: watch::Receiver<()>,
-    role: openraft::type_config::alias::WatchReceiverOf<
-        Types,
-        openraft::metrics::RaftServerMetrics<Types>,
-    >,
 }
 
 impl Changes {
@@ -46,7 +42,6 @@ impl Changes {
         tokio::select! {
             biased;
             Ok(()) = self.liveness.changed() => {}
-            Ok(()) = self.role.changed() => {}
             _ = self.woken.changed() => {}
         }
     }
@@ -64,46 +59,37 @@ impl Replica {
         let local = &self.0.local;
         let ended = local.stopped.run_until_cancelled(self.run()).await;
         self.set_claim(None);
-        if let Some(raft) = self.raft() {
-            drop(raft.shutdown().await);
-        }
+        self.halt().await;
         if let (Some(Err(error)), false) = (ended, local.stopped.is_cancelled()) {
             local.shared.fail(Fault::Replica { group: self.group(), cause: error.to_string() });
         }
     }
 
     async fn run(&self) -> io::Result<Infallible> {
-        let raft = Box::pin(self.recover()).await?;
-        let raft = self.0.raft.get_or_init(|| raft);
-        self.wake();
+        self.begin(Box::pin(self.recover()).await?);
         tokio::select! {
             biased;
-            never = self.keep_claim(raft) => match never {},
-            never = self.keep_led(raft) => match never {},
-            never = self.keep_members(raft) => match never {},
-            never = self.keep_log(raft) => match never {},
-            never = self.keep_purged(raft) => match never {},
-            error = failure(raft) => Err(error),
+            failed = self.keep_engine() => failed,
+            never = self.keep_claim() => match never {},
+            never = self.keep_led() => match never {},
+            never = self.keep_members() => match never {},
+            never = self.keep_log() => match never {},
+            never = self.keep_purged() => match never {},
         }
     }
 
-    fn changes(&self, raft: &Raft) -> Changes {
+    fn changes(&self) -> Changes {
         Changes {
             woken: self.0.local.woken.subscribe(),
             liveness: self.0.local.shared.peers.liveness.subscribe(),
-            role: raft.server_metrics(),
         }
     }
 
-    async fn keep_claim(&self, raft: &Raft) -> Infallible {
-        let local = &self.0.local;
-        let mut changes = self.changes(raft);
+    async fn keep_claim(&self) -> Infallible {
+        let mut changes = self.changes();
         loop {
-            let (state, vote) = role(raft);
-            let term = Term(vote.leader_id.term);
-            let leads = state == ServerState::Leader
-                && vote.leader_id.voted_for == local.shared.me
-                && local.applied.borrow().is_some_and(|applied| applied.term == term)
+            let term = self.0.local.applied.borrow().map_or(Term(0), |applied| applied.term);
+            let leads = self.role() == Role::Leader(term)
                 && (self.may_lead() || self.ignores_quorum_loss());
             self.set_claim(leads.then_some(term));
             changes.next().await;
@@ -131,8 +117,8 @@ impl Replica {
     }
 
     /// Follows the leader, or looks for one.
-    async fn keep_led(&self, raft: &Raft) -> Infallible {
-        let mut changes = self.changes(raft);
+    async fn keep_led(&self) -> Infallible {
+        let mut changes = self.changes();
         let mut search = Search::default();
         let mut presented_to = None;
         loop {
@@ -140,17 +126,17 @@ impl Replica {
             if let Some(claim) = self.followed() {
                 search = Search::default();
                 *self.0.election_until.lock() = None;
-                if presented_to == Some(claim) || self.present(claim).await {
+                if presented_to == Some(claim) || Box::pin(self.present(claim)).await {
                     presented_to = Some(claim);
                 } else {
                     again_at = Some(Instant::now() + RETRY_DELAY);
                 }
-            } else if role(raft).0 == ServerState::Leader {
+            } else if matches!(self.role(), Role::Leader(_)) {
                 search = Search::default();
             } else if let Some(until) = self.election_under_way() {
                 again_at = Some(until);
             } else if self.may_lead() || self.0.local.log.doubt().is_some() {
-                again_at = Some(Box::pin(self.canvass(raft, &mut search)).await);
+                again_at = Some(Box::pin(self.canvass(&mut search)).await);
             } else {
                 search = Search::default();
             }
@@ -171,9 +157,9 @@ impl Replica {
     }
 
     /// Asks the other voters where they stand, acts on that, and says when to ask again.
-    async fn canvass(&self, raft: &Raft, search: &mut Search) -> Instant {
+    async fn canvass(&self, search: &mut Search) -> Instant {
         let (local, shared) = (&self.0.local, &self.0.local.shared);
-        let members = self.members();
+        let members = self.membership();
         let ask = |voter: ReplicaId| async move {
             let session = shared.peers.member(voter)?;
             let answer = session.control.call(Some(self.group()), Body::Canvass(wire::Empty {}));
@@ -187,11 +173,7 @@ impl Replica {
             me: shared.me,
             members: &members,
             preference: &self.0.preference,
-            answers: answers
-                .into_iter()
-                .flatten()
-                .chain([(shared.me, self.standing(raft))])
-                .collect(),
+            answers: answers.into_iter().flatten().chain([(shared.me, self.standing())]).collect(),
         };
         if let Some(held) = canvass.most_held().filter(|&held| held < local.log.doubt()) {
             // A failure here stops the node by way of the store.
@@ -203,26 +185,46 @@ impl Replica {
             && canvass.should_stand(search.canvasses < DEFERRING_ROUNDS)
         {
             let time = doubled(ELECTION_TIME_MIN, search.elections).min(ELECTION_TIME_MAX);
-            let until = Instant::now() + jitter(time);
-            *self.0.election_until.lock() = Some(until);
             *search = Search { canvasses: 0, elections: search.elections + 1 };
-            drop(raft.trigger().elect(false).await);
-            return until;
+            self.0.is_standing.store(true, Ordering::Relaxed);
+            self.stand(jitter(time)).await;
+            self.0.is_standing.store(false, Ordering::Relaxed);
+            return Instant::now();
         }
         search.canvasses = search.canvasses.saturating_add(1);
         let delay = doubled(CANVASS_DELAY_MIN, search.canvasses - 1).min(CANVASS_DELAY_MAX);
         Instant::now() + jitter(delay)
     }
 
+    /// Calls an election when its turn comes, and waits until it is decided or out of `time`.
+    async fn stand(&self, time: Duration) {
+        let _turn = self.0.local.shared.elections.acquire().await;
+        let is_needless = || self.followed().is_some() || !self.may_lead();
+        if is_needless() || self.election_under_way().is_some() {
+            return;
+        }
+        let Some(raft) = self.awake().await else { return };
+        let until = Instant::now() + time;
+        *self.0.election_until.lock() = Some(until);
+        let mut changes = self.changes();
+        drop(raft.trigger().elect(false).await);
+        while Instant::now() < until && self.leading().is_none() && !is_needless() {
+            drop(timeout_at(until, changes.next()).await);
+        }
+        if matches!(self.role(), Role::Leader(_)) {
+            *self.0.election_until.lock() = None;
+        }
+    }
+
     /// On the leader, replaces members whose nodes have come back as new incarnations.
-    async fn keep_members(&self, raft: &Raft) -> Infallible {
+    async fn keep_members(&self) -> Infallible {
         let peers = &self.0.local.shared.peers;
-        let mut changes = self.changes(raft);
+        let mut changes = self.changes();
         loop {
             let live = |node| peers.live(node).map(|session| session.replica);
-            match self.leading().and_then(|_| self.members().next_change(live)) {
+            match self.leading().and_then(|_| self.membership().next_change(live)) {
                 Some(change) => {
-                    drop(timeout(MEMBERSHIP_TIMEOUT, Box::pin(self.make(raft, change))).await);
+                    drop(timeout(MEMBERSHIP_TIMEOUT, Box::pin(self.make(change))).await);
                     sleep(MEMBERSHIP_POLL).await;
                 }
                 None => changes.next().await,
@@ -230,7 +232,8 @@ impl Replica {
         }
     }
 
-    async fn make(&self, raft: &Raft, change: Change) {
+    async fn make(&self, change: Change) {
+        let Some(raft) = self.awake().await else { return };
         let group = self.group();
         let change = match change {
             Change::AddLearner(learner) => {
@@ -241,7 +244,7 @@ impl Replica {
             Change::Promote(learner, voters) => {
                 let history = self.applied();
                 sleep(MEMBERSHIP_POLL).await;
-                if matched(raft, learner) < history {
+                if self.matched(learner) < history {
                     return;
                 }
                 tracing::info!(%group, %learner, "the learner has the whole history, and will vote");
@@ -251,7 +254,7 @@ impl Replica {
         };
         if let Some(term) = self.leading() {
             // Whatever did not happen is tried again by the next round, or the next leader.
-            self.change_members(raft, term, change).await;
+            self.change_members(&raft, term, change).await;
         }
     }
 
@@ -268,20 +271,20 @@ impl Replica {
     }
 
     /// Drops what has been folded away.
-    async fn keep_purged(&self, raft: &Raft) -> Infallible {
+    async fn keep_purged(&self) -> Infallible {
         let mut woken = self.0.local.woken.subscribe();
         loop {
             if let Some(through) = self.0.applier.purge_due() {
-                Box::pin(self.purge(raft, through)).await;
+                Box::pin(self.purge(through)).await;
             }
             drop(woken.changed().await);
         }
     }
 
     /// Mends damage that anything has found, and saves checkpoints.
-    async fn keep_log(&self, raft: &Raft) -> Infallible {
+    async fn keep_log(&self) -> Infallible {
         let (local, applier) = (&self.0.local, &self.0.applier);
-        let mut changes = self.changes(raft);
+        let mut changes = self.changes();
         loop {
             if applier.is_checkpoint_due() {
                 Box::pin(applier.save_checkpoint()).await;
@@ -292,22 +295,5 @@ impl Replica {
                 sleep(RETRY_DELAY).await;
             }
         }
-    }
-}
-
-/// How far the leader knows `follower` to hold its log.
-fn matched(raft: &Raft, follower: ReplicaId) -> Option<LogIndex> {
-    let metrics = raft.data_metrics();
-    let matched = (*metrics.borrow_watched().replication.as_ref()?.get(&follower)?)?;
-    Some(LogIndex(matched.index))
-}
-
-/// Resolves if openraft stops by itself.
-async fn failure(raft: &Raft) -> io::Error {
-    let mut metrics = raft.server_metrics();
-    while metrics.changed().await.is_ok() {}
-    match raft.with_raft_state(|_| ()).await {
-        Err(fatal) => io::Error::other(fatal),
-        Ok(()) => io::Error::other("openraft stopped"),
     }
 }

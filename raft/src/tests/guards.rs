@@ -5,8 +5,7 @@ use std::{sync::atomic::Ordering, time::Duration};
 use asof_log::{LogId, LogIndex, Term};
 use futures_util::{FutureExt, StreamExt, stream};
 use openraft::{
-    Config, RaftLogReader, RaftNetworkFactory, ServerState,
-    async_runtime::WatchReceiver,
+    Config, RaftLogReader, RaftNetworkFactory,
     entry::RaftEntry as _,
     network::{NetStreamAppend, RPCOption},
     raft::AppendEntriesRequest,
@@ -22,12 +21,13 @@ use crate::{
     NoQuorum, Replica,
     adapter::network::Network,
     guards,
-    types::{RaftEntry, RaftLogId, RaftVote, raft_id},
+    replica::Role,
+    types::{RaftEntry, RaftLogId, RaftVote, raft_id, raft_vote},
     wire::Body,
 };
 
-fn state(replica: &Replica) -> ServerState {
-    replica.raft().unwrap().server_metrics().borrow_watched().state
+fn is_elected(replica: &Replica) -> bool {
+    matches!(replica.role(), Role::Leader(_))
 }
 
 fn id(term: u64, index: u64) -> RaftLogId {
@@ -44,7 +44,8 @@ async fn a_leader_that_crashed_before_its_own_flush_does_not_resume_its_term() {
     cluster.start(a).await;
     let restarted = cluster.replica(a).await;
     sleep(Duration::from_millis(100)).await;
-    assert_eq!(state(&restarted), ServerState::Follower);
+    let _running = restarted.awake().await.unwrap();
+    assert_eq!(restarted.role(), Role::Follower);
 
     cluster.release();
     cluster.write("next").await;
@@ -117,7 +118,7 @@ async fn membership_waits_for_the_leaders_first_commit() {
         cluster.start(node).await;
     }
     let voters = [cluster.replica(a).await, cluster.replica(c).await];
-    let is_leader = |replica: &&Replica| state(replica) == ServerState::Leader;
+    let is_leader = |replica: &&Replica| is_elected(replica);
     let leader = until("an election", || voters.iter().find(is_leader)).await;
     sleep(Duration::from_secs(3)).await;
     let newcomer = cluster.nodes[&b].host.me();
@@ -139,11 +140,12 @@ async fn handing_over_works_with_the_preferred_successor_dead() {
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_does_not_deadlock_the_channels() {
-    let (ours, default) = (guards::config(), Config::default());
+    let (ours, default) = (guards::config(false), Config::default());
     assert_eq!(ours.notification_channel_size, default.notification_channel_size);
     assert_eq!(ours.api_channel_size, default.api_channel_size);
     let (cluster, [a, ..]) = Cluster::of_three().await;
     let (_, leader, term) = cluster.leader_among(&[a]).await;
+    let _running = leader.awake().await.unwrap();
     let mut proposals = Vec::new();
     for _ in 0..500 {
         proposals.push(leader.propose(term, command("burst")).await.unwrap());
@@ -213,7 +215,7 @@ async fn a_wiped_follower_does_not_count_until_it_has_rejoined() {
     cluster.start(c).await;
     sleep(Duration::from_secs(10)).await;
     for node in [b, c] {
-        assert_ne!(state(&cluster.replica(node).await), ServerState::Leader);
+        assert!(!is_elected(&cluster.replica(node).await));
     }
 
     cluster.start(a).await;
@@ -285,7 +287,7 @@ async fn a_skip_is_durable_when_answered_and_ignored_if_the_log_holds_it() {
     assert_eq!(cluster.replica(b).await.local().log.purged().unwrap().index, through);
 
     let (leader, follower) = (cluster.replica(a).await, cluster.replica(c).await);
-    let vote = leader.raft().unwrap().server_metrics().borrow_watched().vote;
+    let vote = raft_vote(leader.local().log.vote().unwrap());
     let last = follower.local().log.last_id().map(Into::into);
     let skip = Body::Skip(crate::wire::Skip { vote: Some(vote.into()), through: last });
     assert!(follower.answer(skip).await.is_some());

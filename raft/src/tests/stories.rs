@@ -103,3 +103,64 @@ async fn a_leader_that_only_waits_on_a_read_is_replaced_too() {
     tokio::spawn(async move { leader.find_time(0).await });
     cluster.write_among(&[b, c], "under another").await;
 }
+
+async fn until_steady(cluster: &Cluster) {
+    for &node in cluster.nodes.keys() {
+        let replica = cluster.replica(node).await;
+        until("openraft stops", || replica.raft().is_none().then_some(())).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_settled_group_commits_with_openraft_stopped_and_only_on_a_majority() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    until_steady(&cluster).await;
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    for node in [b, c] {
+        cluster.nodes[&node].disk_hangs.store(true, Ordering::Relaxed);
+    }
+    let proposal = tokio::spawn(leader.propose(term, command("x")).await.unwrap().committed());
+    sleep(Duration::from_secs(1)).await;
+    assert!(!proposal.is_finished());
+    cluster.nodes[&b].disk_hangs.store(false, Ordering::Relaxed);
+    assert!(proposal.await.unwrap().is_some());
+    cluster.agree(&["first", "x"]).await;
+    for node in [a, b, c] {
+        assert!(cluster.replica(node).await.raft().is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_keeps_its_term_and_its_proposals_while_openraft_starts_and_stops() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    let replicas = [leader.clone(), cluster.replica(b).await, cluster.replica(c).await];
+    let texts: Vec<_> = (0..600).map(|number| number.to_string()).collect();
+    let mut proposals = Vec::new();
+    for (number, text) in texts.iter().enumerate() {
+        proposals
+            .push(tokio::spawn(leader.propose(term, command(text)).await.unwrap().committed()));
+        if number % 47 == 0 {
+            replicas[number % 3].awake().await.unwrap();
+        }
+        sleep(Duration::from_millis(number as u64 % 7)).await;
+    }
+    for proposal in proposals {
+        assert!(proposal.await.unwrap().is_some());
+    }
+    let expected: Vec<_> = ["first"].into_iter().chain(texts.iter().map(String::as_str)).collect();
+    cluster.agree(&expected).await;
+    assert_eq!(leader.leading(), Some(term));
+    until_steady(&cluster).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_steady_leader_sends_a_returning_follower_what_it_missed() {
+    let (mut cluster, [a, b, _]) = Cluster::of_three().await;
+    sleep(Duration::from_secs(1)).await;
+    cluster.crash(b).await;
+    cluster.write("missed").await;
+    cluster.start(b).await;
+    cluster.agree(&["first", "missed"]).await;
+    assert!(cluster.replica(a).await.raft().is_none());
+}
