@@ -10,6 +10,7 @@ import { fileURLToPath } from 'node:url'
 import { TOPICS, connect, emit, startProducer } from './bus.js'
 import { startCluster } from './cluster.js'
 import { replay } from './ledger.js'
+import { refundWithoutWrapper } from './unwrapped.js'
 
 /** @typedef {import('./bus.js').Event} Event */
 
@@ -43,6 +44,10 @@ const admin = shop.admin()
 await admin.connect()
 await admin.createTopics({ topics: TOPICS.map((topic) => ({ topic, numPartitions: 3 })) })
 await admin.disconnect()
+
+console.log('A refunds service bypasses the wrapper, on a topic with audit.required=true.')
+const refunds = await refundWithoutWrapper(brokers)
+console.log(`Its ${refunds} refunds are in asof.audit anyway, where it cannot write itself.`)
 
 const producer = await startProducer(shop)
 let servingNode = ''
