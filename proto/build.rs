@@ -11,6 +11,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let files = protox::compile(sources, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), files.encode_to_vec())?;
-    tonic_prost_build::configure().bytes(".").btree_map(".").compile_fds(files)?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .skip_debug([".asof.v1.SetPasswordRequest"])
+        .compile_fds(files)?;
     Ok(())
 }

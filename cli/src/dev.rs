@@ -59,6 +59,10 @@ pub struct Dev {
     #[arg(long)]
     kafka_single_address: bool,
 
+    /// Let the first node listen beyond loopback, where anyone can do anything to the cluster
+    #[arg(long)]
+    allow_unauthenticated: bool,
+
     /// Partitions of a topic that a Kafka client creates without saying how many
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_partitions)]
     default_partitions: u32,
@@ -90,6 +94,7 @@ impl Dev {
         for node in sandbox.cluster.nodes_mut() {
             let flags = &mut node.spec.flags;
             flags.push("--auto-create-topics".into());
+            flags.extend(self.allow_unauthenticated.then(|| "--allow-unauthenticated".into()));
             flags.push(format!("--default-partitions={}", self.default_partitions).into());
             flags.extend(self.kafka_single_address.then(|| "--kafka-single-address".into()));
         }

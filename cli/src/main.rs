@@ -4,12 +4,14 @@
 //! error, and every command ends through [`Failure`], which owns the exit statuses.
 
 mod bench;
+mod certs;
 mod commands;
 mod demo;
 mod dev;
 mod inspect;
 mod logging;
 mod sandbox;
+mod secret;
 mod serve;
 mod signals;
 
@@ -53,9 +55,11 @@ enum Command {
     /// Run a local cluster until Ctrl-C
     Dev(dev::Dev),
     /// Run one node
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     #[command(flatten)]
     Client(commands::Command),
+    /// Make an authority and a certificate for TLS
+    Certs(certs::Certs),
     /// Measure throughput, latency and syncs, next to what the disk can do
     Bench(bench::Bench),
     /// Check a stopped node's files
@@ -69,6 +73,7 @@ impl Command {
             Self::Dev(dev) => dev.run().await,
             Self::Serve(serve) => serve.run().await,
             Self::Client(command) => command.run().await,
+            Self::Certs(certs) => certs.run(),
             Self::Bench(bench) => bench.run().await,
             Self::Inspect(inspect) => inspect.run(),
         }

@@ -14,12 +14,20 @@ use std::{
 use asof_proto::{
     NodeId,
     limits::{HTTP2_FRAME_BYTES, HTTP2_STREAM_WINDOW_BYTES, MAX_MESSAGE_BYTES},
-    v1::{self, admin_client::AdminClient, groups_client::GroupsClient, log_client::LogClient},
+    v1::{
+        self, access_client::AccessClient, admin_client::AdminClient, groups_client::GroupsClient,
+        log_client::LogClient,
+    },
 };
 use parking_lot::Mutex;
-use tonic::transport::{Channel, Endpoint};
+use tonic::{service::interceptor::InterceptedService, transport::Endpoint};
 
-use crate::Error;
+use crate::{
+    Error,
+    login::{Authorization, Login, Tls},
+};
+
+type Channel = InterceptedService<tonic::transport::Channel, Authorization>;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -37,6 +45,8 @@ struct Inner {
     listed: Vec<Server>,
     timeout: Duration,
     only_listed: bool,
+    tls: Tls,
+    authorization: Authorization,
     known: Mutex<Known>,
 }
 
@@ -61,6 +71,7 @@ pub struct ClientBuilder {
     servers: Vec<String>,
     timeout: Duration,
     only_listed: bool,
+    login: Login,
 }
 
 impl ClientBuilder {
@@ -76,11 +87,31 @@ impl ClientBuilder {
         Self { only_listed, ..self }
     }
 
+    /// Connects over TLS, to nodes whose certificates these authorities have signed.
+    pub fn tls(mut self, ca_pem: impl Into<Vec<u8>>) -> Self {
+        self.login.ca_pem = Some(ca_pem.into());
+        self
+    }
+
+    /// Expects this name in every node's certificate, in place of the host in its address.
+    pub fn tls_name(mut self, name: impl Into<String>) -> Self {
+        self.login.server_name = Some(name.into());
+        self
+    }
+
+    /// Logs in as a user. Needs [`Self::tls`].
+    pub fn credentials(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.login.credentials = Some((user.into(), password.into()));
+        self
+    }
+
     /// Checks the options. Connects to nothing yet.
     pub fn build(self) -> Result<Client, Error> {
+        let (tls, authorization) = self.login.check()?;
         let mut listed = Vec::new();
         for address in &self.servers {
             let server = Server::parse(address.trim())?;
+            tls.endpoint(&server.0)?;
             if !listed.contains(&server) {
                 listed.push(server);
             }
@@ -93,7 +124,14 @@ impl ClientBuilder {
         }
         let timeout = self.timeout.min(MAX_TIMEOUT);
         let known = Mutex::default();
-        Ok(Client(Arc::new(Inner { listed, timeout, only_listed: self.only_listed, known })))
+        Ok(Client(Arc::new(Inner {
+            listed,
+            timeout,
+            only_listed: self.only_listed,
+            tls,
+            authorization,
+            known,
+        })))
     }
 }
 
@@ -107,7 +145,12 @@ impl Client {
     /// Like [`Self::new`], with options.
     pub fn builder(servers: impl IntoIterator<Item = impl AsRef<str>>) -> ClientBuilder {
         let servers = servers.into_iter().map(|server| server.as_ref().to_owned()).collect();
-        ClientBuilder { servers, timeout: DEFAULT_TIMEOUT, only_listed: false }
+        ClientBuilder {
+            servers,
+            timeout: DEFAULT_TIMEOUT,
+            only_listed: false,
+            login: Login::default(),
+        }
     }
 
     /// How long the client goes without progress before it gives up.
@@ -150,6 +193,12 @@ impl Client {
         let mut known = self.0.known.lock();
         for node in nodes {
             let Ok(server) = Server::parse(&node.address) else { continue };
+            // A name that no certificate can have is of no use.
+            if known.advertised.get(&NodeId(node.id)) != Some(&server)
+                && self.0.tls.endpoint(&server.0).is_err()
+            {
+                continue;
+            }
             let old = known.advertised.insert(NodeId(node.id), server.clone());
             if let Some(old) = old.filter(|old| *old != server) {
                 known.channels.retain(|(to, _), _| *to != old);
@@ -164,7 +213,21 @@ impl Client {
         };
         let mut known = self.0.known.lock();
         let channel = known.channels.entry((server.clone(), traffic));
-        Connection(channel.or_insert_with(|| server.connect(window_bytes).0).clone())
+        Connection(channel.or_insert_with(|| self.connect(server, window_bytes).0).clone())
+    }
+
+    /// A new connection, made on first use.
+    pub(crate) fn connect(&self, server: &Server, stream_window_bytes: u32) -> Connection {
+        let endpoint: Endpoint = (self.0.tls.endpoint(&server.0))
+            .expect("a server is checked when it is listed or learned")
+            .tcp_nodelay(true)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE)
+            .max_frame_size(HTTP2_FRAME_BYTES)
+            .initial_stream_window_size(stream_window_bytes)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        Connection(Channel::new(endpoint.connect_lazy(), self.0.authorization.clone()))
     }
 
     /// Makes the next use connect afresh. Streams that are open carry on.
@@ -197,19 +260,6 @@ impl Server {
         .map(Self)
         .ok_or_else(|| Error::InvalidInput(format!("the server {address:?} is not HOST:PORT")))
     }
-
-    /// A new connection, made on first use.
-    pub fn connect(&self, stream_window_bytes: u32) -> Connection {
-        let endpoint = Endpoint::from(self.0.clone())
-            .tcp_nodelay(true)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEP_ALIVE)
-            .keep_alive_timeout(KEEP_ALIVE)
-            .max_frame_size(HTTP2_FRAME_BYTES)
-            .initial_stream_window_size(stream_window_bytes)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-        Connection(endpoint.connect_lazy())
-    }
 }
 
 impl fmt::Display for Server {
@@ -229,6 +279,10 @@ impl Connection {
 
     pub fn admin(self) -> AdminClient<Channel> {
         AdminClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn access(self) -> AccessClient<Channel> {
+        AccessClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn groups(self) -> GroupsClient<Channel> {

@@ -231,6 +231,7 @@ pub(crate) fn sustain(objection: Option<Objection>) -> Result<(), Error> {
         Ground::IllegalGeneration | Ground::UnknownMember | Ground::RebalanceInProgress => {
             Reason::Rebalanced
         }
+        Ground::TopicDenied => Reason::Denied,
         Ground::FencedInstance => Reason::Fenced,
         Ground::NonEmptyGroup | Ground::SubscribedToTopic => Reason::GroupActive,
         Ground::GroupNotFound => Reason::UnknownGroup,

@@ -31,12 +31,14 @@
 //! - [`Reader`] is a stream of one partition's records that carries on across failover.
 //! - [`Consumer`] shares topics with the other members of a group, which remembers its place.
 
+mod access;
 mod admin;
 mod call;
 mod client;
 mod consumer;
 mod error;
 mod group;
+mod login;
 mod producer;
 mod publisher;
 mod reader;
@@ -47,6 +49,7 @@ mod topic;
 #[cfg(feature = "trace-context")]
 mod trace;
 
+pub use access::{Acl, Operation, Quota, ResourceType, User};
 pub use asof_proto::{
     NodeId, Offset, TopicId,
     batch::{Compression, Header, partition_for_key},

@@ -112,18 +112,27 @@ apis! {
     SyncGroup = 14, sync_group, 0..=5, flexible 4;
     DescribeGroups = 15, describe_groups, 0..=5, flexible 5;
     ListGroups = 16, list_groups, 0..=4, flexible 3;
+    SaslHandshake = 17, sasl_handshake, 0..=1, flexible NEVER;
     ApiVersions = 18, api_versions, 0..=4, flexible 3;
     CreateTopics = 19, create_topics, 2..=7, flexible 5;
     DeleteTopics = 20, delete_topics, 1..=6, flexible 4;
     DeleteRecords = 21, delete_records, 0..=2, flexible 2;
     InitProducerId = 22, init_producer_id, 0..=4, flexible 2;
     OffsetForLeaderEpoch = 23, offset_for_leader_epoch, 2..=4, flexible 4;
+    DescribeAcls = 29, describe_acls, 1..=3, flexible 2;
+    CreateAcls = 30, create_acls, 1..=3, flexible 2;
+    DeleteAcls = 31, delete_acls, 1..=3, flexible 2;
     DescribeConfigs = 32, describe_configs, 1..=4, flexible 4;
     AlterConfigs = 33, alter_configs, 0..=2, flexible 2;
+    SaslAuthenticate = 36, sasl_authenticate, 0..=2, flexible 2;
     CreatePartitions = 37, create_partitions, 0..=3, flexible 2;
     DeleteGroups = 42, delete_groups, 0..=2, flexible 2;
     IncrementalAlterConfigs = 44, incremental_alter_configs, 0..=1, flexible 1;
     OffsetDelete = 47, offset_delete, 0..=0, flexible NEVER;
+    DescribeClientQuotas = 48, describe_client_quotas, 0..=1, flexible 1;
+    AlterClientQuotas = 49, alter_client_quotas, 0..=1, flexible 1;
+    DescribeUserScramCredentials = 50, describe_user_scram_credentials, 0..=0, flexible 0;
+    AlterUserScramCredentials = 51, alter_user_scram_credentials, 0..=0, flexible 0;
     DescribeCluster = 60, describe_cluster, 0..=1, flexible 0;
 }
 

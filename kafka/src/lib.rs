@@ -22,6 +22,7 @@ mod code;
 mod frame;
 mod messages;
 pub mod sample;
+mod values;
 mod wire;
 
 pub use api::{AnyRequest, ApiKey, Request, Visitor};
@@ -30,5 +31,6 @@ pub use frame::{
     Header, MAX_REQUEST_BYTES, MAX_REQUEST_ELEMENTS, decode_request, decode_response,
     encode_request, encode_response, request_bytes,
 };
-pub use messages::{admin::*, cluster::*, groups::*, offsets::*, records::*};
+pub use messages::{access::*, admin::*, cluster::*, groups::*, offsets::*, records::*};
+pub use values::{Float, Secret};
 pub use wire::{DecodeError, Frame, Uuid};

@@ -6,36 +6,38 @@ use asof_proto::{
     limits,
     v1::{
         self,
+        access_server::AccessServer,
         admin_server::{Admin, AdminServer},
         log_server::{Log, LogServer},
     },
 };
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::net::TcpListener;
-use tonic::{
-    Request, Response, Status, Streaming,
-    codegen::BoxStream,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport::Server};
 
-use crate::{CallError, Node, service::GroupsDoor};
+use crate::{
+    CallError, Node,
+    access::{AccessDoor, Caller, Identify, Listener},
+    service::GroupsDoor,
+};
 
 /// A consumer has one stream for each partition.
 const STREAMS_PER_CONNECTION: u32 = 32_768;
-/// Notices a client that vanished without closing its connection.
-const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+/// The calls that need no credentials.
+const OPEN: &[&str] = &["/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"];
+const MAX_HEALTH_REQUEST_BYTES: usize = 1 << 10;
 
 type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) async fn serve(
     node: Arc<Node>,
-    listener: TcpListener,
+    listener: Listener,
     closing: impl Future<Output = ()>,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<LogServer<Door>>().await;
     health.set_serving::<AdminServer<Door>>().await;
     health.set_serving::<v1::groups_server::GroupsServer<GroupsDoor>>().await;
+    health.set_serving::<AccessServer<AccessDoor>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
@@ -43,20 +45,21 @@ pub(crate) async fn serve(
     };
     let log =
         LogServer::new(Door(node.clone())).max_decoding_message_size(limits::MAX_MESSAGE_BYTES);
-    let incoming =
-        TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(TCP_KEEPALIVE));
+    let refuse = |refusal| Status::from(refusal).into_http::<tonic::body::Body>();
     Server::builder()
         .max_frame_size(limits::HTTP2_FRAME_BYTES)
         .initial_stream_window_size(limits::HTTP2_STREAM_WINDOW_BYTES)
         .initial_connection_window_size(limits::HTTP2_CONNECTION_WINDOW_BYTES)
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .layer(Identify { node: node.clone(), open: OPEN, refuse })
         .add_service(log)
+        .add_service(AccessServer::new(AccessDoor(node.clone())))
         .add_service(GroupsDoor::serve(node.clone()))
         .add_service(AdminServer::new(Door(node)))
-        .add_service(health_service)
+        .add_service(health_service.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(incoming, closing)
+        .serve_with_incoming_shutdown(listener.into_stream(), closing)
         .await?;
     Ok(())
 }
@@ -96,29 +99,33 @@ impl Log for Door {
 
     async fn append(&self, request: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {
         let deadline_ms = grpc_timeout_ms(&request);
-        let mut request = request.into_inner();
+        let (caller, mut request) = Caller::and(request);
         let stated_ms = Some(request.timeout_ms).filter(|&ms| ms > 0);
         request.timeout_ms = stated_ms.into_iter().chain(deadline_ms).min().unwrap_or(0);
-        Ok(Response::new(self.0.append(request).await))
+        Ok(Response::new(self.0.append(&caller, request).await))
     }
 
     async fn append_stream(
         &self,
         request: Request<Streaming<v1::AppendRequest>>,
     ) -> Answer<Self::AppendStreamStream> {
-        Ok(Response::new(self.0.append_stream(request.into_inner()).map(Ok).boxed()))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.append_stream(&caller, request).map(Ok).boxed()))
     }
 
     async fn settle(&self, request: Request<v1::SettleRequest>) -> Answer<v1::SettleResponse> {
-        Ok(Response::new(self.0.settle(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.settle(&caller, request).await?))
     }
 
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<Self::ReadStream> {
-        Ok(Response::new(self.0.read(request.into_inner()).await?.map_err(Status::from).boxed()))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.read(&caller, request).await?.map_err(Status::from).boxed()))
     }
 
     async fn offsets(&self, request: Request<v1::OffsetsRequest>) -> Answer<v1::OffsetsResponse> {
-        Ok(Response::new(self.0.offsets(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.offsets(&caller, request).await?))
     }
 }
 
@@ -127,45 +134,52 @@ impl Admin for Door {
     type VerifyStream = BoxStream<v1::VerifyResponse>;
 
     async fn create_topic(&self, request: Request<v1::CreateTopicRequest>) -> Answer<v1::Topic> {
-        Ok(Response::new(self.0.create_topic(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.create_topic(&caller, request).await?))
     }
 
     async fn alter_topic(&self, request: Request<v1::AlterTopicRequest>) -> Answer<v1::Topic> {
-        Ok(Response::new(self.0.alter_topic(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.alter_topic(&caller, request).await?))
     }
 
     async fn delete_topic(
         &self,
         request: Request<v1::DeleteTopicRequest>,
     ) -> Answer<v1::DeleteTopicResponse> {
-        self.0.delete_topic(request.into_inner()).await?;
+        let (caller, request) = Caller::and(request);
+        self.0.delete_topic(&caller, request).await?;
         Ok(Response::new(v1::DeleteTopicResponse {}))
     }
 
     async fn trim(&self, request: Request<v1::TrimRequest>) -> Answer<v1::TrimResponse> {
-        Ok(Response::new(self.0.trim(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.trim(&caller, request).await?))
     }
 
     async fn list_topics(
         &self,
         request: Request<v1::ListTopicsRequest>,
     ) -> Answer<v1::ListTopicsResponse> {
-        Ok(Response::new(self.0.list_topics(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.list_topics(&caller, request).await?))
     }
 
     async fn describe_topic(
         &self,
         request: Request<v1::DescribeTopicRequest>,
     ) -> Answer<v1::DescribeTopicResponse> {
-        Ok(Response::new(self.0.describe_topic(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.describe_topic(&caller, request).await?))
     }
 
     async fn status(&self, request: Request<v1::StatusRequest>) -> Answer<v1::StatusResponse> {
-        Ok(Response::new(self.0.status(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.status(&caller, request).await?))
     }
 
-    async fn verify(&self, _: Request<v1::VerifyRequest>) -> Answer<Self::VerifyStream> {
-        Ok(Response::new(self.0.verify().map(Ok).boxed()))
+    async fn verify(&self, request: Request<v1::VerifyRequest>) -> Answer<Self::VerifyStream> {
+        Ok(Response::new(self.0.verify(&Caller::of(request.extensions()))?.map(Ok).boxed()))
     }
 }
 

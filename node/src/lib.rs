@@ -23,7 +23,7 @@ mod schemas;
 mod server;
 mod service;
 
-pub use access::{Caller, Operation, Resource};
+pub use access::{Admin, Caller, Identity, Operation, PeerTls, Resource, Security};
 pub use asof_raft::describe_identity;
 pub use catalog::View;
 pub use http::http_routes;

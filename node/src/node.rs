@@ -14,6 +14,7 @@ use parking_lot::RwLock;
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
+    access::Guard,
     catalog::{Catalog, View},
     groups::Shard,
     partition::Partition,
@@ -35,6 +36,8 @@ pub struct Node {
     pub(crate) shards: RwLock<BTreeMap<GroupId, Arc<Shard>>>,
     /// The version of the catalog that `partitions` reflects.
     pub(crate) reconciled: watch::Sender<u64>,
+    /// Set if the node requires credentials.
+    pub(crate) guard: OnceLock<Guard>,
     pub(crate) memory: Memory,
     pub(crate) scrubs: Scrubs,
     pub(crate) relay: Slots,
@@ -64,6 +67,7 @@ impl Node {
             partitions: RwLock::default(),
             shards: RwLock::default(),
             reconciled: watch::Sender::default(),
+            guard: OnceLock::new(),
             memory: Memory::default(),
             scrubs: Scrubs::default(),
             relay: Slots::default(),

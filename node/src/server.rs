@@ -16,10 +16,17 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, join3},
 };
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{
+    net::{TcpListener, lookup_host},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Node, View, grpc, http, kafka};
+use crate::{
+    Node, Security, View,
+    access::{Certificates, Listener, Port},
+    grpc, http, kafka,
+};
 
 /// How long clients get to read their last responses.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -56,6 +63,8 @@ pub struct Config {
     pub segment_bytes: Option<u64>,
     /// The journal's size, if not the default.
     pub journal_bytes: Option<u64>,
+    /// TLS, authentication and limits on connections.
+    pub security: Security,
 }
 
 impl Config {
@@ -76,6 +85,7 @@ impl Config {
             default_partitions: 1,
             segment_bytes: None,
             journal_bytes: None,
+            security: Security::default(),
         }
     }
 
@@ -119,6 +129,22 @@ pub enum StartError {
         /// What the system said.
         cause: io::Error,
     },
+    /// A listener would take anyone from beyond this machine.
+    #[error(
+        "anyone who can reach {address:?} ({flag}) could read, change and delete everything: \
+         add {remedy}, or --allow-unauthenticated on a network that you trust"
+    )]
+    Exposed {
+        /// The flag that sets the address.
+        flag: &'static str,
+        /// The address.
+        address: String,
+        /// The flag that would protect it.
+        remedy: &'static str,
+    },
+    /// The settings for security do not fit together, or a certificate cannot be used.
+    #[error("{0}")]
+    Security(String),
     /// The data directory cannot be used.
     #[error("cannot use the data directory {path:?}: {cause}")]
     Data {
@@ -149,11 +175,12 @@ pub struct Server {
     node: Arc<Node>,
     threads: WorkerThreads,
     address: SocketAddr,
-    clients: TcpListener,
+    clients: Listener,
     kafka_address: SocketAddr,
-    kafka: (TcpListener, kafka::Options),
-    http: (TcpListener, SocketAddr),
-    peers: Option<TcpListener>,
+    kafka: (Listener, kafka::Options),
+    http: (Listener, SocketAddr),
+    peers: Option<Listener>,
+    certificates: Arc<Certificates>,
 }
 
 impl Server {
@@ -163,20 +190,26 @@ impl Server {
         if own_entry.is_none() && !config.peers.is_empty() {
             return Err(StartError::NotAPeer(config.id));
         }
+        let security = &config.security;
+        security.check(own_entry.is_some()).map_err(StartError::Security)?;
+        let certificates = Certificates::load(security).map_err(StartError::Security)?;
+        let listen = |port, flag, address| listen(port, flag, address, security, &certificates);
         let bad_data = |cause| StartError::Data { path: config.data.clone(), cause };
         let disk = Arc::new(RealDisk::open(&config.data).map_err(|e| bad_data(e.into()))?);
-        let (clients, address) = listen("--listen", &config.listen).await?;
-        let (kafka, kafka_address) = listen("--kafka-listen", &config.kafka_listen).await?;
+        let (clients, address) = listen(Port::Grpc, "--listen", &config.listen).await?;
+        let (kafka, kafka_address) =
+            listen(Port::Kafka, "--kafka-listen", &config.kafka_listen).await?;
         let options = kafka::Options {
             auto_create_topics: config.auto_create_topics,
             default_partitions: config.default_partitions,
             is_single_address: config.kafka_single_address,
+            idle_timeout: security.idle_timeout,
         };
         let kafka = (kafka, options);
-        let http = listen("--http-listen", &config.http_listen).await?;
+        let http = listen(Port::Http, "--http-listen", &config.http_listen).await?;
         let peers = match (&config.peer_listen, own_entry) {
-            (Some(address), Some(_)) => Some(listen("--peer-listen", address).await?.0),
-            (None, Some(address)) => Some(listen("--peers", address).await?.0),
+            (Some(address), Some(_)) => Some(listen(Port::Peer, "--peer-listen", address).await?.0),
+            (None, Some(address)) => Some(listen(Port::Peer, "--peers", address).await?.0),
             (_, None) => None,
         };
 
@@ -198,9 +231,23 @@ impl Server {
                 .unwrap_or_else(|| config.advertised(&config.kafka_listen, kafka_address)),
             lost_its_files,
         };
-        match Node::start(host, store, view, Arc::new(System(config.peers.clone()))).await {
+        let system = System(config.peers.clone(), certificates.clone());
+        match Node::start(host, store, view, Arc::new(system)).await {
             Ok(node) => {
-                Ok(Self { node, threads, address, clients, kafka_address, kafka, http, peers })
+                if let Some(admin) = &security.admin {
+                    node.require_credentials(admin, security.max_connections_per_user);
+                }
+                Ok(Self {
+                    node,
+                    threads,
+                    address,
+                    clients,
+                    kafka_address,
+                    kafka,
+                    http,
+                    peers,
+                    certificates,
+                })
             }
             Err(error) => {
                 drop(threads.stop());
@@ -227,7 +274,9 @@ impl Server {
     /// Serves until `stop` resolves, then hands leadership over and closes cleanly. On an
     /// error the process should exit at once: nothing more is written or acknowledged.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
-        let Self { node, threads, clients, kafka: (kafka, options), http, peers, .. } = self;
+        let Self {
+            node, threads, clients, kafka: (kafka, options), http, peers, certificates, ..
+        } = self;
         let closing = CancellationToken::new();
         let mut clients =
             tokio::spawn(grpc::serve(node.clone(), clients, closing.clone().cancelled_owned()));
@@ -237,7 +286,10 @@ impl Server {
         let peers = async {
             match peers {
                 Some(listener) => {
-                    asof_raft::grpc::serve(listener, move |pipe| acceptor.accept(pipe)).await
+                    asof_raft::grpc::serve(listener.into_stream(), move |pipe| {
+                        acceptor.accept(pipe)
+                    })
+                    .await
                 }
                 None => std::future::pending().await,
             }
@@ -249,6 +301,7 @@ impl Server {
             ended = &mut kafka => return Err(RunError::Listener(format!("{ended:?}"))),
             ended = &mut http => return Err(RunError::Listener(format!("{ended:?}"))),
             ended = peers => return Err(RunError::Listener(format!("{ended:?}"))),
+            () = certificates.keep_fresh() => {}
             () = stop.then(|()| node.stop()) => {}
         }
         closing.cancel();
@@ -259,13 +312,25 @@ impl Server {
 }
 
 async fn listen(
+    port: Port,
     flag: &'static str,
     address: &str,
-) -> Result<(TcpListener, SocketAddr), StartError> {
-    let bound = TcpListener::bind(address).await;
-    bound
-        .and_then(|listener| listener.local_addr().map(|local| (listener, local)))
-        .map_err(|cause| StartError::Listen { flag, address: address.to_owned(), cause })
+    security: &Security,
+    certificates: &Arc<Certificates>,
+) -> Result<(Listener, SocketAddr), StartError> {
+    let failed = |cause| StartError::Listen { flag, address: address.to_owned(), cause };
+    let resolved: Vec<_> = lookup_host(address).await.map_err(failed)?.collect();
+    let (is_guarded, remedy) = match port {
+        Port::Peer => (security.peer_tls.is_some(), "--peer-tls-ca"),
+        _ => (security.admin.is_some(), "--auth"),
+    };
+    let is_local = resolved.iter().all(|at| at.ip().to_canonical().is_loopback());
+    if !(is_local || is_guarded || security.allow_unauthenticated) {
+        return Err(StartError::Exposed { flag, address: address.to_owned(), remedy });
+    }
+    let tcp = TcpListener::bind(&resolved[..]).await.map_err(failed)?;
+    let bound = tcp.local_addr().map_err(failed)?;
+    Ok((Listener::new(port, tcp, security, certificates), bound))
 }
 
 /// Also says whether the node's files had to be set aside, which is worth doing only if
@@ -288,12 +353,13 @@ fn open_store(
     }
 }
 
-/// The real world, with each peer's address.
-struct System(BTreeMap<NodeId, String>);
+/// The real world, with each peer's address and what to show it.
+struct System(BTreeMap<NodeId, String>, Arc<Certificates>);
 
 impl Env for System {
     fn dial(&self, node: NodeId) -> BoxFuture<'static, io::Result<Pipe>> {
-        asof_raft::grpc::dial(self.0.get(&node).cloned().unwrap_or_default()).boxed()
+        asof_raft::grpc::dial(self.0.get(&node).cloned().unwrap_or_default(), self.1.dialler())
+            .boxed()
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {

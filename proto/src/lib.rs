@@ -1,6 +1,7 @@
 //! What Asof's nodes and clients share: gRPC messages, identifiers, limits and
 //! the record batch. Programs use `asof-client`, or the `.proto` files directly.
 
+mod access;
 pub mod batch;
 pub mod consumer;
 mod ids;

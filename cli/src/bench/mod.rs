@@ -27,7 +27,7 @@ use self::{
     report::{Comparison, Run, Sample, Syncs, Workload},
 };
 use crate::{
-    commands::{Failure, parse_duration},
+    commands::{Failure, Login, parse_duration},
     sandbox::{PATIENCE, Sandbox, note},
     signals::Stop,
 };
@@ -91,6 +91,9 @@ pub struct Bench {
     /// Print one JSON object for each run, and one for a comparison
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    login: Login,
 }
 
 impl Bench {
@@ -123,7 +126,7 @@ impl Bench {
     }
 
     fn client(&self, servers: &[String]) -> Result<Client, Failure> {
-        Ok(Client::builder(servers).timeout(self.timeout).build()?)
+        Ok(self.login.apply(Client::builder(servers))?.timeout(self.timeout).build()?)
     }
 
     fn directory(&self) -> Result<PathBuf> {

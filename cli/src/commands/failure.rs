@@ -79,9 +79,11 @@ impl From<Error> for Failure {
             Error::Refused(_) => Self::refused(error),
             Error::Unknown(_) => Self::unknown(error).note("It is safe to run the command again."),
             Error::InvalidInput(_) => Self::usage(error),
-            Error::Unreachable(_) => Self::other(error).note(
-                "Name the nodes with --servers or ASOF_SERVERS, or start some with `asof dev`.",
-            ),
+            Error::Unreachable(_) => Self::other(error)
+                .note(
+                    "Name the nodes with --servers or ASOF_SERVERS, or start some with `asof dev`.",
+                )
+                .note("Nodes that use TLS need --tls-ca."),
             _ => Self::other(error),
         }
     }

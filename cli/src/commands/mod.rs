@@ -22,9 +22,9 @@ mod status;
 mod topic;
 mod trim;
 
-pub use connection::{Connection, parse_duration};
+pub use connection::{Connection, Login, parse_duration};
 pub use failure::Failure;
-pub use output::plain;
+pub use output::{plain, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -42,6 +42,12 @@ pub enum Command {
     Group(group::Group),
     /// Show where each partition starts and ends
     Offsets(offsets::Offsets),
+    /// Create and delete users, and set their passwords and quotas
+    #[command(subcommand, after_help = access::user::EXAMPLES)]
+    User(access::user::User),
+    /// Say what each user may do
+    #[command(subcommand, after_help = access::acl::EXAMPLES)]
+    Acl(access::acl::Acl),
     /// Learn what became of writes whose outcome was unknown
     Settle(settle::Settle),
     /// Checkpoint an audit trail or another immutable topic, and verify it later
@@ -58,6 +64,8 @@ impl Command {
             Self::Consume(consume) => consume.run().await,
             Self::Group(group) => group.run().await,
             Self::Offsets(offsets) => offsets.run().await,
+            Self::User(user) => user.run().await,
+            Self::Acl(acl) => acl.run().await,
             Self::Settle(settle) => settle.run().await,
             Self::Audit(audit) => audit.run().await,
         }

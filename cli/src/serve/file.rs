@@ -1,7 +1,7 @@
 //! `serve`'s configuration file.
 //!
 //! Invariant: every key is used or is an error, so that a typo cannot pass for a
-//! default. A key is its flag's name, with `-` or `_`. A relative `data` starts
+//! default. A key is its flag's name, with `-` or `_`. A relative path starts
 //! at the file's directory, so that the working directory cannot move the data.
 
 use std::{
@@ -13,15 +13,17 @@ use std::{
 use toml::{Table, Value};
 
 use super::{
+    security::parse_count,
     settings::Settings,
     values::{parse_file_bytes, parse_host, parse_id, parse_partitions, parse_reachable},
 };
+use crate::commands::parse_duration;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 14] = [
+const KEYS: [(&str, Setter); 27] = [
     ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
     ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
     ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
@@ -38,6 +40,33 @@ const KEYS: [(&str, Setter); 14] = [
     ("http-listen", |to, value| set(&mut to.http_listen, text(value)?.parse())),
     ("segment-bytes", |to, value| set(&mut to.segment_bytes, parse_file_bytes(&number(value)?))),
     ("journal-bytes", |to, value| set(&mut to.journal_bytes, parse_file_bytes(&number(value)?))),
+    ("tls-cert", |to, value| set(&mut to.security.tls_cert, text(value).map(PathBuf::from))),
+    ("tls-key", |to, value| set(&mut to.security.tls_key, text(value).map(PathBuf::from))),
+    ("peer-tls-ca", |to, value| set(&mut to.security.peer_tls_ca, text(value).map(PathBuf::from))),
+    ("peer-tls-cert", |to, value| {
+        set(&mut to.security.peer_tls_cert, text(value).map(PathBuf::from))
+    }),
+    ("peer-tls-key", |to, value| {
+        set(&mut to.security.peer_tls_key, text(value).map(PathBuf::from))
+    }),
+    ("peer-tls-name", |to, value| {
+        set(&mut to.security.peer_tls_name, text(value).map(str::to_owned))
+    }),
+    ("auth", |to, value| set(&mut to.security.auth, switch(value))),
+    ("admin-user", |to, value| set(&mut to.security.admin_user, text(value).map(str::to_owned))),
+    ("admin-password-file", |to, value| {
+        set(&mut to.security.admin_password_file, text(value).map(PathBuf::from))
+    }),
+    ("allow-unauthenticated", |to, value| {
+        set(&mut to.security.allow_unauthenticated, switch(value))
+    }),
+    ("max-connections", |to, value| {
+        set(&mut to.security.max_connections, parse_count(&number(value)?))
+    }),
+    ("max-connections-per-user", |to, value| {
+        set(&mut to.security.max_connections_per_user, parse_count(&number(value)?))
+    }),
+    ("idle-timeout", |to, value| set(&mut to.security.idle_timeout, parse_duration(text(value)?))),
 ];
 
 /// The settings in the file at `path`, or what is wrong with it.
@@ -52,6 +81,7 @@ pub fn read(path: &Path) -> Result<Settings, String> {
     let mut settings = parse(&text).map_err(|error| format!("{path:?}: {error}"))?;
     if let Some(directory) = path.parent() {
         settings.data = settings.data.map(|data| directory.join(data));
+        settings.security.anchor(directory);
     }
     Ok(settings)
 }

@@ -4,18 +4,20 @@
 //! fatal fault ends all of it at once; only a signal leads to a clean stop.
 
 mod file;
+mod security;
 mod settings;
 mod values;
 
 use std::{io, panic, path::PathBuf, process, thread};
 
 use anyhow::Context;
-use asof_node::Server;
+use asof_node::{Server, StartError};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
+pub use self::security::DEFAULT_PEER_NAME;
 use self::settings::Settings;
 pub use self::values::{
     Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions,
@@ -30,7 +32,9 @@ ASOF_LOG sets what is logged, as in ASOF_LOG=debug or ASOF_LOG=asof_raft=debug.
 Examples:
   asof serve --data /var/lib/asof
   asof serve --id 1 --data /var/lib/asof --listen 0.0.0.0:7400 --advertise-host a \\
-             --peers 1=a:7500,2=b:7500,3=c:7500
+             --peers 1=a:7500,2=b:7500,3=c:7500 \\
+             --tls-cert tls.crt --tls-key tls.key --peer-tls-ca ca.crt \\
+             --auth --admin-password-file admin.txt
   asof serve --config asof.toml
 
 A configuration file:
@@ -41,9 +45,6 @@ A configuration file:
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Serve {
-    #[command(flatten)]
-    settings: Settings,
-
     /// A TOML file whose keys are these flags. A flag overrides a variable, and both the file
     #[arg(long, env = "ASOF_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -51,6 +52,9 @@ pub struct Serve {
     /// Die when the parent does, which holds standard input open
     #[arg(long, hide = true)]
     exit_with_parent: bool,
+
+    #[command(flatten)]
+    settings: Settings,
 }
 
 impl Serve {
@@ -67,7 +71,10 @@ impl Serve {
         raise_open_file_limit();
         let stop = stop_on_signal()?;
         let id = config.id;
-        let server = Server::start(config).await.map_err(anyhow::Error::from)?;
+        let server = Server::start(config).await.map_err(|error| match error {
+            StartError::Exposed { .. } | StartError::Security(_) => Failure::usage(error),
+            error => Failure::other(error),
+        })?;
         let version = env!("CARGO_PKG_VERSION");
         let (grpc, kafka) = (server.address(), server.kafka_address());
         info!("node {id} (asof {version}) takes clients on {grpc}, and Kafka clients on {kafka}");

@@ -8,6 +8,7 @@ use asof_node::Config;
 use asof_proto::NodeId;
 use clap::{Args, builder::BoolishValueParser};
 
+use super::security::SecuritySettings;
 use super::values::{
     Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_file_bytes,
     parse_host, parse_id, parse_partitions, parse_reachable,
@@ -72,6 +73,9 @@ pub struct Settings {
     /// The size of the journal that all partitions share [default: 48 MiB]
     #[arg(long, env = "ASOF_JOURNAL_BYTES", value_name = "N", value_parser = parse_file_bytes)]
     pub journal_bytes: Option<u64>,
+
+    #[command(flatten)]
+    pub security: SecuritySettings,
 }
 
 impl Settings {
@@ -92,6 +96,7 @@ impl Settings {
             http_listen: self.http_listen.or(fallback.http_listen),
             segment_bytes: self.segment_bytes.or(fallback.segment_bytes),
             journal_bytes: self.journal_bytes.or(fallback.journal_bytes),
+            security: self.security.or(fallback.security),
         }
     }
 
@@ -140,6 +145,7 @@ impl Settings {
         config.default_partitions = self.default_partitions.unwrap_or(config.default_partitions);
         config.segment_bytes = self.segment_bytes;
         config.journal_bytes = self.journal_bytes;
+        config.security = self.security.into_security()?;
         Ok(config)
     }
 }

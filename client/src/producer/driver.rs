@@ -131,9 +131,9 @@ impl Driver {
             Effect::Fail { partition, cause } => self.refuse_buffered(partition, &cause),
             Effect::Open { link, server } => {
                 let (sender, requests) = mpsc::unbounded_channel();
-                let events = self.event_sender.clone();
+                let (client, events) = (self.client.clone(), self.event_sender.clone());
                 let task = self.spawn(async move {
-                    let status = stream(link, &server, requests, &events).await.err();
+                    let status = stream(&client, link, &server, requests, &events).await.err();
                     let why = status.as_ref().map_or("it ended the stream".into(), root_cause);
                     tracing::debug!(%server, why, "an append stream closed");
                     Some(Event::Closed { link, why })
@@ -211,12 +211,13 @@ fn now() -> std::time::Instant {
 
 /// Runs one append stream, on a connection of its own.
 async fn stream(
+    client: &Client,
     link: LinkId,
     server: &Server,
     requests: UnboundedReceiver<v1::AppendRequest>,
     events: &UnboundedSender<Event>,
 ) -> Result<(), Status> {
-    let mut log = server.connect(HTTP2_STREAM_WINDOW_BYTES).log();
+    let mut log = client.connect(server, HTTP2_STREAM_WINDOW_BYTES).log();
     let mut answers = log.append_stream(UnboundedReceiverStream::new(requests)).await?.into_inner();
     events.send(Event::Opened { link }).ok();
     while let Some(response) = answers.message().await? {

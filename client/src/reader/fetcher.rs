@@ -91,13 +91,13 @@ impl Fetcher {
         loop {
             let trouble = match timeout(stall.silence, self.stream.message()).await {
                 Ok(Ok(Some(response))) => {
-                    let frozen = response.frozen;
+                    let (frozen, throttled) = (response.frozen, response.throttled);
                     let size_bytes: usize = response.batches.iter().map(|batch| batch.len()).sum();
                     self.is_swollen |= size_bytes > self.window_bytes as usize;
                     match self.cursor.advance(response) {
                         Ok(Some(chunk)) => return Ok(chunk),
                         Ok(None) if frozen => self.frozen().into(),
-                        Ok(None) if self.cursor.next < self.cursor.as_of => {
+                        Ok(None) if !throttled && self.cursor.next < self.cursor.as_of => {
                             self.unreachable("it lags behind the log")
                         }
                         Ok(None) => {

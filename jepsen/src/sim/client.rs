@@ -5,7 +5,7 @@
 
 use std::{marker::PhantomData, pin::pin, sync::Arc, time::Duration};
 
-use asof_node::Node;
+use asof_node::{Caller, Node};
 use asof_proto::v1::{
     self, Reason, Refusal, append_request::Payload, append_response::Outcome, read_request,
 };
@@ -109,7 +109,9 @@ impl Client {
         wait_ms: u32,
     ) -> Step {
         let request = append_request(partition, &values, None, told_ms);
-        let append = |node: Arc<Node>| async move { append_outcome(node.append(request).await) };
+        let append = |node: Arc<Node>| async move {
+            append_outcome(node.append(&Caller::ANONYMOUS, request).await)
+        };
         self.operation(partition, Call::Append { values }, wait_ms, append).await
     }
 
@@ -122,7 +124,8 @@ impl Client {
         let recorder = self.recorder.clone();
         let floor = recorder.trims(partition, |trims| trims.reported);
         let ask = move |node: Arc<Node>| async move {
-            match node.offsets(request).await.map(|answer| answer.partitions[0]) {
+            match node.offsets(&Caller::ANONYMOUS, request).await.map(|answer| answer.partitions[0])
+            {
                 Ok(v1::PartitionOffsets { start, end, leader: Some(_), .. }) => {
                     recorder.judge_start(partition, start, floor);
                     Step::Ok(Reply::End { end })
@@ -246,7 +249,8 @@ async fn records(
     until: Option<u64>,
 ) -> Result<Read, Refusal> {
     let bound = until.map_or(read_request::Until::UntilEnd(true), read_request::Until::UntilOffset);
-    let mut responses = node.read(v1::ReadRequest { until: Some(bound), ..request }).await?;
+    let mut responses =
+        node.read(&Caller::ANONYMOUS, v1::ReadRequest { until: Some(bound), ..request }).await?;
     let first = responses.try_next().await?.expect("a read begins with its position");
     let end = first.until.filter(|_| until.is_none());
     let mut read = Read { from: first.next_offset, records: Vec::new(), as_of: first.as_of, end };

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use asof_node::Node;
+use asof_node::{Caller, Node};
 use asof_proto::{GroupId, v1};
 use futures_util::{
     FutureExt, StreamExt,
@@ -113,8 +113,10 @@ impl Simulation {
         let status = self.until(Anomaly::NoProgress, "the topic was not created", |sim| {
             let request = request.clone();
             sim.ask(1, |node| async move {
-                node.create_topic(request).await.map_err(|error| error.to_string())?;
-                node.status(v1::StatusRequest { all: true })
+                node.create_topic(&Caller::ANONYMOUS, request)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                node.status(&Caller::ANONYMOUS, v1::StatusRequest { all: true })
                     .await
                     .map_err(|error| error.to_string())
             })
@@ -145,8 +147,14 @@ impl Simulation {
         self.expect_health()?;
         self.until(Anomaly::Unrepaired, "verifying the files failed", |sim| {
             sim.ask(1, |node| async move {
-                let reports =
-                    node.verify().collect::<Vec<_>>().await.pop().unwrap_or_default().nodes;
+                let reports = node
+                    .verify(&Caller::ANONYMOUS)
+                    .expect("no credentials are required")
+                    .collect::<Vec<_>>()
+                    .await
+                    .pop()
+                    .unwrap_or_default()
+                    .nodes;
                 let is_sound =
                     |report: &v1::NodeVerification| report.done && report.problems.is_empty();
                 (!reports.is_empty() && reports.iter().all(is_sound))
@@ -268,7 +276,7 @@ impl Simulation {
     fn status(&mut self, node: u32) -> Attempt<v1::StatusResponse> {
         let request = v1::StatusRequest { all: true };
         let status = self.ask(node, move |node| async move {
-            node.status(request).await.map_err(|e| e.to_string())
+            node.status(&Caller::ANONYMOUS, request).await.map_err(|e| e.to_string())
         })?;
         for report in status.iter().flat_map(|status| &status.nodes) {
             if let Some(&v1::Node { id, up: true, .. }) = report.node.as_ref() {

@@ -5,7 +5,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use asof_node::Node;
+use asof_node::{Caller, Node};
 use asof_proto::v1;
 use futures_util::{FutureExt, StreamExt, stream};
 use rand::RngExt;
@@ -84,7 +84,8 @@ impl Producer {
         let mut open: Vec<u64> = requests.iter().map(|(_, request)| request.id).collect();
         let requests = stream::iter(requests)
             .then(|(gap, request)| sleep(gap).map(|()| Ok::<_, Infallible>(request)));
-        let stream = habits.any_node().stream(move |node| node.append_stream(requests));
+        let stream =
+            habits.any_node().stream(move |node| node.append_stream(&Caller::ANONYMOUS, requests));
         let Ok(mut answers) = stream else { return };
 
         // Now and then the answers are lost, though nothing else is wrong.
@@ -128,7 +129,8 @@ impl Producer {
                 timeout_ms: SETTLE_WAIT_MS,
                 ..Default::default()
             };
-            let settle = |node: Arc<Node>| async move { node.settle(request).await };
+            let settle =
+                |node: Arc<Node>| async move { node.settle(&Caller::ANONYMOUS, request).await };
             match habits.any_node().call(SETTLE_WAIT_MS, settle).await {
                 Ok(Ok(settled)) => {
                     let fate = |(append, sequence)| {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use asof_node::Node;
+use asof_node::{Caller, Node};
 use asof_proto::v1;
 use rand::RngExt;
 
@@ -77,7 +77,7 @@ impl super::client::Client {
             timeout_ms: WAIT_MS,
             ..Default::default()
         };
-        let trim = |node: Arc<Node>| async move { node.trim(request).await };
+        let trim = |node: Arc<Node>| async move { node.trim(&Caller::ANONYMOUS, request).await };
         let Ok(Ok(trimmed)) = self.call(WAIT_MS, trim).await else { return false };
         recorder.judge_start(partition, trimmed.start, floor.max(before));
         recorder.trace.count("trims: acknowledged", 1);

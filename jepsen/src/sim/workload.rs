@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use asof_node::Node;
+use asof_node::{Caller, Node};
 use asof_proto::v1;
 use futures_util::{FutureExt, TryFutureExt};
 use rand::{RngExt, SeedableRng};
@@ -119,7 +119,9 @@ async fn consume(mut habits: Habits, partition: u32) {
     let mut pending = recorder.invoke(actor, Call::Poll { seek: Some(next) });
     loop {
         let request = read_request(partition, next, POLL_WAIT_MS);
-        let read = |node: Arc<Node>| async move { node.read(request).await }.try_flatten_stream();
+        let read = |node: Arc<Node>| {
+            async move { node.read(&Caller::ANONYMOUS, request).await }.try_flatten_stream()
+        };
         let mut responses = habits.any_node().stream(read);
         for _ in 0..habits.dice.random_range(5..60) {
             let Ok(responses) = &mut responses else { break };
@@ -160,9 +162,13 @@ async fn churn_topics(mut habits: Habits) {
         let change = move |node: Arc<Node>| async move {
             if creates {
                 let request = v1::CreateTopicRequest { name, timeout_ms, ..Default::default() };
-                node.create_topic(request).await.map(drop)
+                node.create_topic(&Caller::ANONYMOUS, request).await.map(drop)
             } else {
-                node.delete_topic(v1::DeleteTopicRequest { name, timeout_ms, topic_id: 0 }).await
+                node.delete_topic(
+                    &Caller::ANONYMOUS,
+                    v1::DeleteTopicRequest { name, timeout_ms, topic_id: 0 },
+                )
+                .await
             }
         };
         drop(habits.any_node().call(WAIT_MS, change).await);

@@ -66,6 +66,7 @@ macro_rules! first {
     };
 }
 
+pub(crate) mod access;
 pub(crate) mod admin;
 pub(crate) mod cluster;
 pub(crate) mod groups;
@@ -78,7 +79,7 @@ mod prelude {
     pub(super) use bytes::Bytes;
 
     pub(super) use crate::{
-        DecodeError, ErrorCode, Uuid,
+        DecodeError, ErrorCode, Float, Secret, Uuid,
         sample::{Sample, Sampler},
         wire::{Reader, Wire, Writer},
     };

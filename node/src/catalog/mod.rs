@@ -17,6 +17,7 @@ use asof_proto::{
 };
 use asof_raft::{Command, Machine};
 use bytes::Bytes;
+use parking_lot::RwLock;
 use prost::Message;
 use tokio::sync::watch;
 
@@ -25,7 +26,10 @@ use self::{
     topic::{MAX_REPLICAS_PER_NODE, invalid, unknown_topic},
     view::Change,
 };
-use crate::wire::{self, Counters, TopicRecord, metadata_command::Kind, reply};
+use crate::{
+    access::rules::Rules,
+    wire::{self, Counters, TopicRecord, metadata_command::Kind, reply},
+};
 
 const TOPICS: &[u8] = b"topic/";
 const TOMBSTONES: &[u8] = b"deleted/";
@@ -37,6 +41,8 @@ type Decision = Result<(Option<TopicRecord>, Vec<Change>), Refusal>;
 
 pub(crate) struct Catalog {
     view: View,
+    /// The rows of users, ACLs and quotas, which every request consults.
+    pub rules: RwLock<Rules>,
     /// Rises with every change.
     pub version: watch::Sender<u64>,
 }
@@ -59,7 +65,7 @@ fn replica_count(topic: &TopicRecord) -> u64 {
 
 impl Catalog {
     pub(crate) fn new(view: View) -> Self {
-        Self { view, version: watch::Sender::default() }
+        Self { view, rules: RwLock::default(), version: watch::Sender::default() }
     }
 
     pub(crate) fn topic(&self, name: &str) -> io::Result<Option<TopicRecord>> {
@@ -105,11 +111,13 @@ impl Catalog {
             Kind::Delete(target) => {
                 self.unless_owed(&target, delete(self.topic(&target.name)?, &target, counters))?
             }
+            Kind::Access(change) => self.rules.read().decide(change)?.map(|rows| (None, rows)),
             Kind::Audit(change) => self.decide_audit(change)?,
         })
     }
 
     fn write(&self, changes: Vec<Change>) -> io::Result<()> {
+        self.rules.write().follow(&changes)?;
         self.view.write(changes)?;
         self.version.send_modify(|version| *version += 1);
         Ok(())

@@ -5,26 +5,22 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
-    sync::Semaphore,
-    time::{sleep, timeout},
-};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tower::Layer;
 
 use super::routes::router;
-use crate::Node;
+use crate::{
+    Node,
+    access::{Listener, Socket},
+};
 
-/// Further connections wait to be accepted.
-const MAX_CONNECTIONS: usize = 4_096;
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_HEAD_BYTES: usize = 32 << 10;
 /// How long a connection may go without a whole request line and headers.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,38 +29,13 @@ const LIFETIME: Duration = Duration::from_secs(10 * 60);
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Serves until `closing`, and then until the requests that were read are answered.
-pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener, closing: CancellationToken) {
+pub(crate) async fn serve(node: Arc<Node>, listener: Listener, closing: CancellationToken) {
     let router = router(node);
-    let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    let accept = async {
-        while let Ok(seat) = room.clone().acquire_owned().await {
-            match listener.accept().await {
-                Ok((socket, _)) => {
-                    drop(socket.set_nodelay(true));
-                    let (router, closing) = (router.clone(), closing.clone());
-                    connections.spawn(async move {
-                        connection(socket, router, &closing).await;
-                        drop(seat);
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept an HTTP client: {error}");
-                    sleep(ACCEPT_RETRY_DELAY).await;
-                }
-            }
-        }
-    };
-    closing.run_until_cancelled(accept).await;
-    drop(listener);
-    connections.close();
-    connections.wait().await;
+    listener.serve_each(&closing, |io| connection(io, router.clone(), closing.clone())).await;
 }
 
-async fn connection(
-    io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    router: Router,
-    closing: &CancellationToken,
-) {
+async fn connection(io: Socket, router: Router, closing: CancellationToken) {
+    let router = Extension(io.seat().clone()).layer(router);
     let mut served = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())

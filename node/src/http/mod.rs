@@ -9,9 +9,10 @@ mod routes;
 
 use std::sync::Arc;
 
+use asof_proto::v1::{Reason, Refusal};
 use axum::{
     Json,
-    http::StatusCode,
+    http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
 
@@ -26,4 +27,17 @@ pub(crate) type NodeState = axum::extract::State<Arc<Node>>;
 pub(crate) fn error(status: StatusCode, message: impl AsRef<str>) -> Response {
     let body = serde_json::json!({ "error_code": status.as_u16(), "message": message.as_ref() });
     (status, Json(body)).into_response()
+}
+
+/// The answer to a caller that could not log in, or lacks a right.
+pub(crate) fn refused(refusal: Refusal) -> Response {
+    match refusal.reason() {
+        Reason::Unauthenticated => {
+            let challenge = HeaderValue::from_static("Basic realm=\"asof\", charset=\"UTF-8\"");
+            let response = error(StatusCode::UNAUTHORIZED, refusal.message);
+            ([(header::WWW_AUTHENTICATE, challenge)], response).into_response()
+        }
+        Reason::Denied => error(StatusCode::FORBIDDEN, refusal.message),
+        _ => error(StatusCode::SERVICE_UNAVAILABLE, refusal.message),
+    }
 }

@@ -18,9 +18,11 @@ use tokio::{
     time::timeout,
 };
 
-use super::{error, probes};
-use crate::Node;
+use super::{error, probes, refused};
+use crate::{Node, access::Identify};
 
+/// The paths that need no credentials.
+const OPEN: &[&str] = &["/healthz", "/readyz"];
 const MAX_BODY_BYTES: usize = 4 << 20;
 /// Bytes of all requests' bodies that may be in memory.
 const BODIES_BYTES: usize = 64 << 20;
@@ -69,6 +71,7 @@ pub(super) fn router(node: Arc<Node>) -> Router {
         })
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(Arc::new(Semaphore::new(BODIES_BYTES)), bounded))
+        .layer(Identify { node: node.clone(), open: OPEN, refuse: refused })
         .with_state(node)
 }
 

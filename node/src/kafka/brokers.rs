@@ -7,10 +7,10 @@
 //! one, and each attempt carries every record.
 
 use asof_kafka::{ApiKey, ErrorCode, Uuid, api_versions, describe_cluster, find_coordinator};
-use asof_proto::{GroupId, NodeId};
+use asof_proto::{GroupId, NodeId, v1::Reason};
 
 use super::{Door, each, errors::Failure, produce::NO_TRANSACTIONS};
-use crate::service::Deadline;
+use crate::{CallError, service::Deadline};
 
 /// No node has this id.
 pub(super) const SINGLE_BROKER: i32 = 0;
@@ -113,6 +113,8 @@ impl Door {
             cluster_id: self.cluster_id(),
             controller_id: self.broker_id(self.node.id()),
             brokers: self.brokers().into_iter().map(broker).collect(),
+            cluster_authorized_operations: self
+                .cluster_operations(request.include_cluster_authorized_operations),
             ..Response::default()
         })
     }
@@ -146,8 +148,13 @@ impl Door {
             return Err(Failure::new(ErrorCode::INVALID_REQUEST, NO_TRANSACTIONS));
         }
         let unavailable = |why: String| Failure::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, why);
-        let node = Box::pin(self.node.group_coordinator(key, 0)).await;
-        let id = self.broker_id(node.map_err(|error| unavailable(error.to_string()))?);
+        let node = Box::pin(self.node.group_coordinator(&self.caller, key, 0)).await;
+        let id = self.broker_id(node.map_err(|error| match error {
+            CallError::Refused(refusal) if refusal.reason() == Reason::Denied => {
+                Failure::of_group(refusal.into())
+            }
+            error => unavailable(error.to_string()),
+        })?);
         let broker = self.brokers().into_iter().find(|broker| broker.id == id);
         broker.ok_or_else(|| unavailable(format!("node {id} is down")))
     }

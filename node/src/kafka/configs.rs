@@ -13,6 +13,7 @@ use asof_proto::{
 
 use super::{DEFAULT_TIMEOUT_MS, Door, each, errors::Failure, repeated};
 use crate::{
+    access::{Operation, Resource},
     catalog::topic::quoted,
     service::{Deadline, Topics},
 };
@@ -77,7 +78,10 @@ impl Door {
         let refreshed = self.node.refresh_metadata(Deadline::after_ms(0)).await;
         let topics = request.resources.iter().filter(|resource| resource.resource_type == TOPIC);
         let wanted = topics.map(|topic| (topic.resource_name.as_str(), 0)).collect();
-        let known = self.node.look_up(wanted, Deadline::after_ms(0)).await;
+        let known = self
+            .node
+            .look_up(&self.caller, Operation::DescribeConfigs, wanted, Deadline::after_ms(0))
+            .await;
 
         let describe = |Resource { resource_type, resource_name, configuration_keys: keys }| {
             let all = (refreshed.clone())
@@ -118,6 +122,10 @@ impl Door {
         resource_type: i8,
         name: &str,
     ) -> Result<Vec<(String, String, i8)>, Failure> {
+        if resource_type == BROKER {
+            (self.node.authorize(&self.caller, Operation::DescribeConfigs, Resource::Cluster))
+                .map_err(|refusal| Failure::of_topic(refusal, ErrorCode::INVALID_REQUEST))?;
+        }
         match resource_type {
             TOPIC => {
                 let blame =
@@ -213,7 +221,7 @@ impl Door {
         if !repeated(changes.iter().map(|(name, ..)| name)).is_empty() {
             return Err(Failure::new(ErrorCode::INVALID_REQUEST, "a setting is named twice"));
         }
-        let topic = self.existing(&name).await?;
+        let topic = self.existing(&name, Operation::AlterConfigs).await?;
         let (mut set, mut reset) = (Vec::new(), Vec::new());
         for (name, operation, value) in changes {
             match (operation, name.as_str()) {
@@ -229,14 +237,17 @@ impl Door {
         if resets_the_rest {
             reset.extend(topic.all_settings().into_keys().filter(|k| !settings.contains_key(k)));
         }
-        let altered = self.node.alter_topic(AlterTopicRequest {
-            name,
-            settings,
-            reset,
-            timeout_ms: DEFAULT_TIMEOUT_MS,
-            validate_only,
-            partitions: None,
-        });
+        let altered = self.node.alter_topic(
+            &self.caller,
+            AlterTopicRequest {
+                name,
+                settings,
+                reset,
+                timeout_ms: DEFAULT_TIMEOUT_MS,
+                validate_only,
+                partitions: None,
+            },
+        );
         altered.await.map(drop).map_err(|error| Failure::of_topic(error, ErrorCode::INVALID_CONFIG))
     }
 }

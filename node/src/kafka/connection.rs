@@ -13,10 +13,7 @@ use asof_kafka::{
 use futures_util::FutureExt;
 use tokio::{
     io::{AsyncWriteExt, BufWriter, Interest},
-    net::{
-        TcpStream,
-        tcp::{ReadHalf, WriteHalf},
-    },
+    net::TcpStream,
     sync::{Semaphore, SemaphorePermit, mpsc},
     time::{sleep, timeout},
 };
@@ -27,14 +24,16 @@ use super::{
     brokers::versions,
     frames::{Frames, Share},
     produce::Production,
+    sasl::{Greeter, handshake_out_of_turn, token_out_of_turn},
 };
-use crate::service::{Fetcher, Lanes};
+use crate::{
+    access::{Socket, Writer},
+    service::{Fetcher, Lanes},
+};
 
 /// Bytes of produce requests that may be unanswered.
 const WINDOW_BYTES: u32 = 16 << 20;
 const WINDOW_REQUESTS: u32 = 256;
-/// Kafka's `connections.max.idle.ms`.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How often a socket with unread requests is checked for having closed.
 const CLOSE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -55,25 +54,31 @@ struct Job<'a> {
 struct Connection<'a> {
     door: &'a Door,
     peer: SocketAddr,
-    socket: &'a ReadHalf<'a>,
+    socket: &'a TcpStream,
     window: &'a Semaphore,
     left: CancellationToken,
 }
 
-pub(super) async fn serve(
-    door: &Door,
-    mut socket: TcpStream,
-    peer: SocketAddr,
-    closing: &CancellationToken,
-) {
-    drop(socket.set_nodelay(true));
-    let (socket, writer) = socket.split();
+pub(super) async fn serve(mut door: Door, socket: Socket, closing: CancellationToken) {
+    let seat = socket.seat().clone();
+    let (reader, writer, socket) = socket.split();
+    let mut frames = Frames::new(reader, door.large_frames.clone());
+    let mut writer = BufWriter::new(writer);
+    if door.node.requires_credentials() {
+        let greeter =
+            Greeter { node: &door.node, seat: &seat, frames: &mut frames, writer: &mut writer };
+        let Some(Some(caller)) = closing.run_until_cancelled(greeter.log_in()).await else {
+            return;
+        };
+        door.caller = caller;
+    }
+    let (door, peer) = (&door, seat.peer);
     let (window, left) = (&Semaphore::new(WINDOW_BYTES as usize), CancellationToken::new());
     let _withdraw = left.clone().drop_guard();
     let connection = Connection { door, peer, socket: &socket, window, left };
     let (jobs, queue) = mpsc::channel(WINDOW_REQUESTS as usize);
     let listen = async {
-        match closing.run_until_cancelled(connection.read(jobs)).await {
+        match closing.run_until_cancelled(connection.read(frames, jobs)).await {
             Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                 tracing::warn!(%peer, "closing a Kafka connection: {error}");
             }
@@ -106,15 +111,17 @@ impl<'a> Connection<'a> {
     }
 
     /// Reads requests until the connection ends, idles, or brings a bad frame.
-    async fn read(&self, jobs: mpsc::Sender<Job<'a>>) -> io::Result<()> {
-        let mut frames = Frames::new(self.socket, &self.door.large_frames);
+    async fn read(&self, mut frames: Frames, jobs: mpsc::Sender<Job<'a>>) -> io::Result<()> {
         let mut lanes = Lanes::default();
         loop {
-            let size = match timeout(IDLE_TIMEOUT, frames.size()).await {
+            let size = match timeout(self.door.options.idle_timeout, frames.size()).await {
                 Ok(size) => size?,
                 Err(_) if self.window.available_permits() < WINDOW_BYTES as usize => continue,
                 Err(_) => return Ok(()),
             };
+            // The client logs in again, and learns that it cannot.
+            (self.door.node.check_login(&self.door.caller))
+                .map_err(|revoked| io::Error::new(io::ErrorKind::InvalidData, revoked))?;
             let (frame, share) = frames.body(size).await?;
             let decoded = decode_request(frame);
             let cost = match decoded {
@@ -132,14 +139,10 @@ impl<'a> Connection<'a> {
                     Work::Produce(header, begun.await)
                 }
                 Ok((header, request)) => Work::Other(header, Box::new(request)),
-                // In the one layout that every client can read, so that it can step down.
-                Err(DecodeError::Unsupported { key, correlation_id: id, .. })
-                    if key == ApiKey::ApiVersions as i16 =>
-                {
-                    let response = versions(ErrorCode::UNSUPPORTED_VERSION);
-                    Work::Reply(encode_response::<api_versions::Request>(&response, 0, id))
-                }
-                Err(error) => return Err(io::Error::new(io::ErrorKind::InvalidData, error)),
+                Err(error) => match step_down(&error) {
+                    Some(reply) => Work::Reply(reply),
+                    None => return Err(io::Error::new(io::ErrorKind::InvalidData, error)),
+                },
             };
             let job = Job { work, _room: (room, share) };
             jobs.send(job).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
@@ -147,8 +150,7 @@ impl<'a> Connection<'a> {
     }
 
     /// Answers requests until there are no more, or one can be answered only by closing.
-    async fn write(&self, mut queue: mpsc::Receiver<Job<'a>>, socket: WriteHalf<'_>) {
-        let mut socket = BufWriter::new(socket);
+    async fn write(&self, mut queue: mpsc::Receiver<Job<'a>>, mut socket: BufWriter<Writer>) {
         let mut fetcher = Fetcher::default();
         while let Some(Job { work, _room }) = queue.recv().await {
             let reply = match work {
@@ -220,11 +222,28 @@ impl<'a> Connection<'a> {
             DescribeGroups(r) => door.describe_groups(r).await,
             ListGroups(r) => door.list_groups(r).await,
             DeleteGroups(r) => door.delete_groups(r).await,
+            SaslHandshake(r) => handshake_out_of_turn(),
+            SaslAuthenticate(r) => token_out_of_turn(),
+            DescribeAcls(r) => door.describe_acls(r).await,
+            CreateAcls(r) => door.create_acls(r).await,
+            DeleteAcls(r) => door.delete_acls(r).await,
+            DescribeUserScramCredentials(r) => door.describe_credentials(r).await,
+            AlterUserScramCredentials(r) => door.alter_credentials(r).await,
+            DescribeClientQuotas(r) => door.describe_quotas(r).await,
+            AlterClientQuotas(r) => door.alter_quotas(r).await,
         })
     }
 }
 
-fn frame<R: Request>(header: &Header, response: &R::Response) -> Frame {
+/// Answers an ApiVersions that is too new, in the one layout that every client can read.
+pub(super) fn step_down(error: &DecodeError) -> Option<Frame> {
+    let &DecodeError::Unsupported { key, correlation_id, .. } = error else { return None };
+    let response = versions(ErrorCode::UNSUPPORTED_VERSION);
+    (key == ApiKey::ApiVersions as i16)
+        .then(|| encode_response::<api_versions::Request>(&response, 0, correlation_id))
+}
+
+pub(super) fn frame<R: Request>(header: &Header, response: &R::Response) -> Frame {
     encode_response::<R>(response, header.version, header.correlation_id)
 }
 
@@ -233,7 +252,7 @@ fn encoder<R: Request>(_: &R) -> fn(&Header, &R::Response) -> Frame {
     frame::<R>
 }
 
-async fn send(socket: &mut BufWriter<WriteHalf<'_>>, frame: Frame) -> io::Result<()> {
+pub(super) async fn send(socket: &mut BufWriter<Writer>, frame: Frame) -> io::Result<()> {
     for chunk in frame.chunks() {
         socket.write_all(chunk).await?;
     }

@@ -59,7 +59,8 @@ fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorC
         Reason::DiskFull | Reason::Damaged => ErrorCode::KAFKA_STORAGE_ERROR,
         Reason::Immutable | Reason::Undelivered => ErrorCode::POLICY_VIOLATION,
         Reason::InvalidTimestamp => ErrorCode::INVALID_TIMESTAMP,
-        Reason::Unauthenticated => ErrorCode::SASL_AUTHENTICATION_FAILED,
+        // The connection is closed at its next request, and logging in again says why.
+        Reason::Unauthenticated => unavailable,
         Reason::Denied => match refusal.denied() {
             ResourceType::Topic => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
             ResourceType::Group => ErrorCode::GROUP_AUTHORIZATION_FAILED,

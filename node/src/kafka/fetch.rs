@@ -10,7 +10,10 @@ use asof_proto::{Offset, batch::Batch};
 use bytes::Bytes;
 
 use super::{Door, errors::Failure};
-use crate::service::{Deadline, Fetched, Fetcher, Limits, Want};
+use crate::{
+    access::Operation,
+    service::{Deadline, Fetched, Fetcher, Limits, Want},
+};
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -28,7 +31,15 @@ impl Door {
         for topic in &mut request.topics {
             topic.partitions.retain(|p| seen.insert((topic.topic.as_str(), p.partition)));
         }
-        let known = self.node.look_up(seen.into_iter().collect(), Deadline::after_ms(0)).await;
+        let known = self
+            .node
+            .look_up(
+                &self.caller,
+                Operation::Read,
+                seen.into_iter().collect(),
+                Deadline::after_ms(0),
+            )
+            .await;
 
         let count = |number: i32| usize::try_from(number).unwrap_or(0);
         let (mut wants, mut misses) = (Vec::new(), Vec::new());
@@ -50,7 +61,7 @@ impl Door {
             max_bytes: count(request.max_bytes).min(MAX_RESPONSE_BYTES),
             max_wait: if may_wait { max_wait } else { Duration::ZERO },
         };
-        let mut fetched = self.node.fetch(fetcher, wants, limits).await.into_iter();
+        let mut fetched = self.node.fetch(&self.caller, fetcher, wants, limits).await.into_iter();
         let mut outcomes =
             misses.into_iter().map_while(|miss| miss.map(Err).or_else(|| fetched.next()));
 

@@ -8,10 +8,12 @@ use std::{io, sync::Arc, time::Duration};
 use asof_kafka::{MAX_REQUEST_BYTES, request_bytes};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::{
-    net::tcp::ReadHalf,
+    io::AsyncReadExt,
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
+
+use crate::access::Reader;
 
 /// The node's budget for frames above [`SMALL_FRAME_BYTES`].
 pub(super) const LARGE_FRAMES_BYTES: usize = 4 * MAX_REQUEST_BYTES;
@@ -23,25 +25,39 @@ const FRAME_TIMEOUT: Duration = Duration::from_secs(120);
 /// A large frame's part of the budget.
 pub(super) type Share = Option<OwnedSemaphorePermit>;
 
-pub(super) struct Frames<'a> {
-    socket: &'a ReadHalf<'a>,
-    budget: &'a Arc<Semaphore>,
+pub(super) struct Frames {
+    socket: Reader,
+    budget: Arc<Semaphore>,
     ahead: BytesMut,
 }
 
-impl<'a> Frames<'a> {
-    pub(super) fn new(socket: &'a ReadHalf<'a>, budget: &'a Arc<Semaphore>) -> Self {
+impl Frames {
+    pub(super) fn new(socket: Reader, budget: Arc<Semaphore>) -> Self {
         Self { socket, budget, ahead: BytesMut::new() }
     }
 
     /// The next frame's size. Nothing is lost if this is cancelled.
     pub(super) async fn size(&mut self) -> io::Result<usize> {
+        request_bytes(self.prefix().await?.to_be_bytes())
+            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    }
+
+    async fn prefix(&mut self) -> io::Result<u32> {
         while self.ahead.len() < 4 {
             self.ahead.reserve(READ_AHEAD_BYTES);
-            read(self.socket, &mut self.ahead).await?;
+            read(&mut self.socket, &mut self.ahead).await?;
         }
-        request_bytes(self.ahead.get_i32().to_be_bytes())
-            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+        Ok(self.ahead.get_u32())
+    }
+
+    /// The next frame of a client that has not logged in.
+    pub(super) async fn small(&mut self, max_bytes: usize) -> io::Result<Bytes> {
+        let size = self.prefix().await? as usize;
+        if size > max_bytes {
+            let message = format!("it began a frame of {size} bytes without logging in");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        Ok(self.body(size).await?.0)
     }
 
     /// The frame whose size was just read.
@@ -57,14 +73,14 @@ impl<'a> Frames<'a> {
         Ok((frame.into(), share))
     }
 
-    async fn fill(&self, frame: &mut Vec<u8>, size: usize) -> io::Result<()> {
+    async fn fill(&mut self, frame: &mut Vec<u8>, size: usize) -> io::Result<()> {
         let filled = async {
             while frame.len() < size {
                 let missing = size - frame.len();
                 if frame.len() == frame.capacity() {
                     frame.reserve_exact(missing.min(frame.len() + READ_AHEAD_BYTES));
                 }
-                read(self.socket, &mut (&mut *frame).limit(missing)).await?;
+                read(&mut self.socket, &mut (&mut *frame).limit(missing)).await?;
             }
             Ok(())
         };
@@ -73,13 +89,9 @@ impl<'a> Frames<'a> {
 }
 
 /// Reads at least one byte.
-async fn read(socket: &ReadHalf<'_>, buffer: &mut impl BufMut) -> io::Result<()> {
-    loop {
-        socket.readable().await?;
-        match socket.try_read_buf(buffer) {
-            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            outcome => return outcome.map(drop),
-        }
+async fn read(socket: &mut Reader, buffer: &mut impl BufMut) -> io::Result<()> {
+    match socket.read_buf(buffer).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(()),
     }
 }

@@ -7,6 +7,7 @@ use super::{
     Door, distinct, each,
     errors::{Failure, coordinator_lost, objected},
 };
+use crate::access::Resource;
 
 fn state_name(state: GroupState) -> &'static str {
     match state {
@@ -33,11 +34,16 @@ impl Door {
             member_metadata: member.metadata,
             member_assignment: member.assignment,
         };
+        let shows_rights = request.include_authorized_operations;
         let groups = distinct(request.groups).into_iter().map(|group_id| async move {
             let group = group_id.clone();
             let request = v1::DescribeGroupRequest { group, lag: false, timeout_ms: 0 };
-            let none = Group { group_id, ..Group::default() };
-            let described = match Box::pin(self.node.describe_group(request)).await {
+            let mut none = Group { group_id, ..Group::default() };
+            if shows_rights {
+                none.authorized_operations =
+                    self.authorized_operations(Resource::Group(&none.group_id));
+            }
+            let described = match Box::pin(self.node.describe_group(&self.caller, request)).await {
                 Ok(described) => described,
                 Err(error) => return Group { error_code: coordinator_lost(error), ..none },
             };
@@ -58,8 +64,10 @@ impl Door {
     pub(super) async fn list_groups(&self, request: list_groups::Request) -> list_groups::Response {
         use list_groups::{Group, Response};
         let local = !self.options.is_single_address;
-        let Ok(listed) =
-            self.node.list_groups(v1::ListGroupsRequest { local, timeout_ms: 0 }).await
+        let Ok(listed) = self
+            .node
+            .list_groups(&self.caller, v1::ListGroupsRequest { local, timeout_ms: 0 })
+            .await
         else {
             let error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
             return Response { error_code, ..Response::default() };
@@ -83,7 +91,7 @@ impl Door {
     ) -> delete_groups::Response {
         let results = distinct(request.groups_names).into_iter().map(|group_id| async move {
             let request = v1::DeleteGroupRequest { group: group_id.clone(), timeout_ms: 0 };
-            let error_code = match Box::pin(self.node.delete_group(request)).await {
+            let error_code = match Box::pin(self.node.delete_group(&self.caller, request)).await {
                 Ok(deleted) => objected(deleted.objection.as_ref()),
                 Err(error) => Failure::of_group(error).code,
             };

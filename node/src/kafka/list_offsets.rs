@@ -10,7 +10,10 @@ use asof_proto::{
 };
 
 use super::{Door, each, errors::Failure, repeated, timeout_ms};
-use crate::service::{Dated, Deadline, Topics};
+use crate::{
+    access::Operation,
+    service::{Dated, Deadline, Topics},
+};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -35,7 +38,7 @@ impl Door {
             .collect();
         let keys: Vec<_> = asked.iter().map(|&(name, p)| (name, p.partition_index)).collect();
         let twice = &repeated(keys.iter().copied());
-        let known = &self.node.look_up(keys, deadline).await;
+        let known = &self.node.look_up(&self.caller, Operation::Describe, keys, deadline).await;
         let lowest =
             if version < FIRST_VERSION_WITH_MAX_TIMESTAMP { EARLIEST } else { MAX_TIMESTAMP };
         let answers = asked.into_iter().map(|(name, asked)| async move {
@@ -96,7 +99,7 @@ impl Door {
             .flat_map(|topic| topic.partitions.iter().map(|p| (topic.topic.as_str(), p)))
             .collect();
         let keys = asked.iter().map(|&(name, p)| (name, p.partition)).collect();
-        let known = &self.node.look_up(keys, deadline).await;
+        let known = &self.node.look_up(&self.caller, Operation::Describe, keys, deadline).await;
         let answers = asked.into_iter().map(|(name, asked)| async move {
             let Partition { partition, leader_epoch, .. } = *asked;
             let checked = async {
@@ -129,7 +132,10 @@ impl Door {
             .flat_map(|topic| topic.partitions.iter().map(|p| (topic.name.as_str(), p)))
             .collect();
         let keys = asked.iter().map(|&(name, p)| (name, p.partition_index)).collect();
-        let known = &self.node.look_up(keys, Deadline::after_ms(timeout_ms)).await;
+        let known = &self
+            .node
+            .look_up(&self.caller, Operation::Delete, keys, Deadline::after_ms(timeout_ms))
+            .await;
         let answers = asked.into_iter().map(|(name, asked)| async move {
             let Partition { partition_index, offset } = *asked;
             let trimmed = async {
@@ -142,7 +148,7 @@ impl Door {
                     before: (offset != LATEST).then_some(offset.cast_unsigned()),
                     timeout_ms,
                 };
-                Box::pin(self.node.trim(trim)).await
+                Box::pin(self.node.trim(&self.caller, trim)).await
             };
             let (low_watermark, error_code) = match trimmed.await {
                 Ok(trimmed) => (trimmed.start.cast_signed(), ErrorCode::NONE),

@@ -19,20 +19,23 @@ impl Door {
     ) -> join_group::Response {
         use join_group::{Member, Protocol, Response};
         let protocol = |Protocol { name, metadata }| v1::Protocol { name, metadata };
-        let joined = self.node.join_group(v1::JoinRequest {
-            group: request.group_id,
-            member_id: request.member_id.clone(),
-            instance_id: request.group_instance_id,
-            session_timeout_ms: request.session_timeout_ms.try_into().unwrap_or(0),
-            rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().unwrap_or(0),
-            protocol_type: request.protocol_type,
-            protocols: request.protocols.into_iter().map(protocol).collect(),
-            client_id: header.client_id.clone().unwrap_or_default(),
-            client_host: format!("/{}", peer.ip()),
-            require_member_id: header.version >= 4,
-            can_skip_assignment: header.version >= 9,
-            timeout_ms: 0,
-        });
+        let joined = self.node.join_group(
+            &self.caller,
+            v1::JoinRequest {
+                group: request.group_id,
+                member_id: request.member_id.clone(),
+                instance_id: request.group_instance_id,
+                session_timeout_ms: request.session_timeout_ms.try_into().unwrap_or(0),
+                rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().unwrap_or(0),
+                protocol_type: request.protocol_type,
+                protocols: request.protocols.into_iter().map(protocol).collect(),
+                client_id: header.client_id.clone().unwrap_or_default(),
+                client_host: format!("/{}", peer.ip()),
+                require_member_id: header.version >= 4,
+                can_skip_assignment: header.version >= 9,
+                timeout_ms: 0,
+            },
+        );
         let member = |v1::JoinedMember { member_id, instance_id, metadata }| Member {
             member_id,
             group_instance_id: instance_id,
@@ -67,18 +70,21 @@ impl Door {
         use sync_group::{Assignment, Response};
         let assignment =
             |Assignment { member_id, assignment }| v1::Assignment { member_id, assignment };
-        let synced = self.node.sync_group(v1::SyncRequest {
-            group: request.group_id,
-            member: Some(v1::Membership {
-                member_id: request.member_id,
-                instance_id: request.group_instance_id,
-                generation: request.generation_id,
-            }),
-            protocol_type: request.protocol_type,
-            protocol_name: request.protocol_name,
-            assignments: request.assignments.into_iter().map(assignment).collect(),
-            timeout_ms: 0,
-        });
+        let synced = self.node.sync_group(
+            &self.caller,
+            v1::SyncRequest {
+                group: request.group_id,
+                member: Some(v1::Membership {
+                    member_id: request.member_id,
+                    instance_id: request.group_instance_id,
+                    generation: request.generation_id,
+                }),
+                protocol_type: request.protocol_type,
+                protocol_name: request.protocol_name,
+                assignments: request.assignments.into_iter().map(assignment).collect(),
+                timeout_ms: 0,
+            },
+        );
         match synced.await {
             Ok(synced) => Response {
                 throttle_time_ms: 0,
@@ -92,15 +98,18 @@ impl Door {
     }
 
     pub(super) async fn heartbeat(&self, request: heartbeat::Request) -> heartbeat::Response {
-        let heard = self.node.group_heartbeat(v1::HeartbeatRequest {
-            group: request.group_id,
-            member: Some(v1::Membership {
-                member_id: request.member_id,
-                instance_id: request.group_instance_id,
-                generation: request.generation_id,
-            }),
-            timeout_ms: 0,
-        });
+        let heard = self.node.group_heartbeat(
+            &self.caller,
+            v1::HeartbeatRequest {
+                group: request.group_id,
+                member: Some(v1::Membership {
+                    member_id: request.member_id,
+                    instance_id: request.group_instance_id,
+                    generation: request.generation_id,
+                }),
+                timeout_ms: 0,
+            },
+        );
         let error_code =
             heard.await.map_or_else(coordinator_lost, |heard| objected(heard.objection.as_ref()));
         heartbeat::Response { throttle_time_ms: 0, error_code }
@@ -123,13 +132,16 @@ impl Door {
             objection: None,
         };
         let members = members.into_iter().map(leaver).collect();
-        let left =
-            match self.node.leave_group(v1::LeaveRequest { group, members, timeout_ms: 0 }).await {
-                Ok(left) => left,
-                Err(error) => {
-                    return Response { error_code: coordinator_lost(error), ..Response::default() };
-                }
-            };
+        let left = match self
+            .node
+            .leave_group(&self.caller, v1::LeaveRequest { group, members, timeout_ms: 0 })
+            .await
+        {
+            Ok(left) => left,
+            Err(error) => {
+                return Response { error_code: coordinator_lost(error), ..Response::default() };
+            }
+        };
         let member = |leaver: v1::Leaver| MemberResponse {
             error_code: objected(leaver.objection.as_ref()),
             member_id: leaver.member_id,

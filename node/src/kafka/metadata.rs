@@ -13,7 +13,11 @@ use super::{
     brokers::{Broker, SINGLE_BROKER},
     distinct, each,
 };
-use crate::{service::Deadline, wire::TopicRecord};
+use crate::{
+    access::{Operation, Resource},
+    service::Deadline,
+    wire::TopicRecord,
+};
 
 /// How many topics one request creates. A client that wants more asks again.
 const MAX_CREATIONS: usize = 64;
@@ -31,7 +35,13 @@ impl Door {
         self.refresh().await?;
         let found = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
             Some(topics) => self.find(distinct(topics), request.allow_auto_topic_creation).await,
-            None => self.node.known_topics().map_err(|e| e.message)?.into_iter().map(Ok).collect(),
+            None => self
+                .node
+                .known_topics(&self.caller)
+                .map_err(|e| e.message)?
+                .into_iter()
+                .map(Ok)
+                .collect(),
         };
         if !self.options.is_single_address {
             let topics: Vec<_> = found.iter().flatten().collect();
@@ -40,7 +50,13 @@ impl Door {
         let brokers = self.brokers();
         let describe =
             |found: Found| found.map_or_else(|miss| miss, |t| self.describe(t, &brokers));
-        let topics = found.into_iter().map(describe).collect();
+        let mut topics: Vec<_> = found.into_iter().map(describe).collect();
+        for topic in topics.iter_mut().filter(|_| request.include_topic_authorized_operations) {
+            if let (Some(name), ErrorCode::NONE) = (&topic.name, topic.error_code) {
+                topic.topic_authorized_operations =
+                    self.authorized_operations(Resource::Topic(name));
+            }
+        }
         let broker =
             |Broker { id, host, port }| metadata::Broker { node_id: id, host, port, rack: None };
         Ok(Response {
@@ -49,7 +65,9 @@ impl Door {
             // Any node takes any request.
             controller_id: self.broker_id(self.node.id()),
             topics,
-            ..Response::default()
+            cluster_authorized_operations: self
+                .cluster_operations(request.include_cluster_authorized_operations),
+            throttle_time_ms: 0,
         })
     }
 
@@ -58,22 +76,33 @@ impl Door {
             asked.into_iter().partition(|topic| topic.topic_id == Uuid::default());
         let names = distinct(by_name.into_iter().map(|t| t.name.unwrap_or_default()).collect());
         let wanted: Vec<_> = names.iter().map(|name| (name.as_str(), 0)).collect();
-        let mut known = self.node.look_up(wanted.clone(), Deadline::after_ms(0)).await;
+        let mut known = self
+            .node
+            .look_up(&self.caller, Operation::Describe, wanted.clone(), Deadline::after_ms(0))
+            .await;
 
         let creates = may_create && self.options.auto_create_topics;
         let is_unknown = |refusal: &Refusal| refusal.reason() == Reason::UnknownTopic;
         let missing = names.iter().filter(|name| known.get(name).is_err_and(|e| is_unknown(&e)));
+        let is_allowed = |name: &str| self.node.authorize_creation(&self.caller, name).is_ok();
+        let missing = missing.filter(|name| is_allowed(name));
         let creations = missing.take(if creates { MAX_CREATIONS } else { 0 }).map(|name| {
-            self.node.create_topic(CreateTopicRequest {
-                name: name.clone(),
-                partitions: Some(self.options.default_partitions),
-                timeout_ms: CREATION_TIMEOUT_MS,
-                ..CreateTopicRequest::default()
-            })
+            self.node.create_topic(
+                &self.caller,
+                CreateTopicRequest {
+                    name: name.clone(),
+                    partitions: Some(self.options.default_partitions),
+                    timeout_ms: CREATION_TIMEOUT_MS,
+                    ..CreateTopicRequest::default()
+                },
+            )
         });
         // Whatever became of them, what counts is which topics exist now.
         if !each(creations.collect()).await.is_empty() {
-            known = self.node.look_up(wanted, Deadline::after_ms(0)).await;
+            known = self
+                .node
+                .look_up(&self.caller, Operation::Describe, wanted, Deadline::after_ms(0))
+                .await;
         }
 
         let by_name = names.iter().map(|name| {
@@ -81,7 +110,10 @@ impl Door {
                 name: Some(name.clone()),
                 error_code: match refusal.reason() {
                     Reason::Invalid => ErrorCode::INVALID_TOPIC_EXCEPTION,
-                    Reason::UnknownTopic if !creates => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                    Reason::Denied => ErrorCode::TOPIC_AUTHORIZATION_FAILED,
+                    Reason::UnknownTopic if !(creates && is_allowed(name)) => {
+                        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                    }
                     _ => ErrorCode::LEADER_NOT_AVAILABLE,
                 },
                 ..TopicResponse::default()
@@ -110,7 +142,7 @@ impl Door {
             return Vec::new();
         }
         let synced = self.node.sync_metadata(Deadline::after_ms(0)).await;
-        let topics = self.node.known_topics().map(|topics| {
+        let topics = self.node.known_topics(&self.caller).map(|topics| {
             let by_id = topics.into_iter().map(|topic| (self.topic_uuid(topic.id), topic));
             by_id.collect::<std::collections::BTreeMap<_, _>>()
         });

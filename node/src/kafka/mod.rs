@@ -3,6 +3,7 @@
 //! Invariant: an error code means to a Kafka client what the outcome means here. Above all,
 //! a write whose outcome is unknown is never answered with a code that says it failed.
 
+mod acls;
 mod brokers;
 mod configs;
 mod connection;
@@ -15,19 +16,21 @@ mod members;
 mod metadata;
 mod pointers;
 mod produce;
+mod sasl;
 mod topics;
+mod users;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use tokio::{net::TcpListener, sync::Semaphore};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
-use crate::Node;
+use crate::{
+    Node,
+    access::{Caller, Listener},
+};
 
-/// Further connections wait to be accepted.
-const MAX_CONNECTIONS: usize = 10_000;
-const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// How many parts of one request are worked on at once.
 const CONCURRENT_PARTS: usize = 64;
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;
@@ -40,11 +43,15 @@ pub(crate) struct Options {
     pub default_partitions: u32,
     /// Whether this node presents itself as the only broker.
     pub is_single_address: bool,
+    /// Kafka's `connections.max.idle.ms`.
+    pub idle_timeout: Duration,
 }
 
-/// What all connections share.
+/// The door as one connection has it.
+#[derive(Clone)]
 struct Door {
     node: Arc<Node>,
+    caller: Caller,
     options: Options,
     /// Bytes of large requests that may be in memory.
     large_frames: Arc<Semaphore>,
@@ -54,33 +61,13 @@ struct Door {
 pub(crate) async fn serve(
     node: Arc<Node>,
     options: Options,
-    listener: TcpListener,
+    listener: Listener,
     closing: CancellationToken,
 ) {
     let large_frames = Arc::new(Semaphore::new(frames::LARGE_FRAMES_BYTES));
-    let door = Arc::new(Door { node, options, large_frames });
-    let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    let accept = async {
-        while let Ok(seat) = room.clone().acquire_owned().await {
-            match listener.accept().await {
-                Ok((socket, peer)) => {
-                    let (door, closing) = (door.clone(), closing.clone());
-                    connections.spawn(async move {
-                        connection::serve(&door, socket, peer, &closing).await;
-                        drop(seat);
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a Kafka client: {error}");
-                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
-                }
-            }
-        }
-    };
-    closing.run_until_cancelled(accept).await;
-    drop(listener);
-    connections.close();
-    connections.wait().await;
+    let door = Door { node, options, large_frames, caller: Caller::ANONYMOUS };
+    let serve = |socket| connection::serve(door.clone(), socket, closing.clone());
+    listener.serve_each(&closing, serve).await;
 }
 
 /// The results of a request's parts, in order.

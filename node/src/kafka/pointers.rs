@@ -55,7 +55,7 @@ impl Door {
                 -1 => To::Latest(true),
                 _ => continue,
             };
-            match self.node.resolve_end(&pointer.topic, pointer.partition, to).await {
+            match self.node.resolve_end(&self.caller, &pointer.topic, pointer.partition, to).await {
                 Ok(offset) => pointer.offset = offset,
                 Err(refusal) if matches!(refusal.reason(), Reason::Frozen | Reason::Busy) => {
                     return commit_response(
@@ -79,7 +79,7 @@ impl Door {
             rewind: true,
             timeout_ms: 0,
         };
-        let codes = match self.node.commit_pointers(commit).await {
+        let codes = match self.node.commit_pointers(&self.caller, commit).await {
             Ok(committed) => codes(committed.pointers, ErrorCode::REQUEST_TIMED_OUT),
             Err(error) => codes(Vec::new(), Failure::of_group(error).code),
         };
@@ -119,7 +119,8 @@ impl Door {
             all: group.topics.is_none(),
             timeout_ms: 0,
         };
-        let (error_code, mut pointers) = match self.node.fetch_pointers(request).await {
+        let (error_code, mut pointers) = match self.node.fetch_pointers(&self.caller, request).await
+        {
             Ok(fetched) => (objected(fetched.objection.as_ref()), fetched.pointers),
             Err(error) => (coordinator_lost(error), Vec::new()),
         };
@@ -155,7 +156,7 @@ impl Door {
         let partitions = partitions.collect();
         let deletion =
             v1::DeleteOffsetsRequest { group: request.group_id, partitions, timeout_ms: 0 };
-        let (error_code, pointers) = match self.node.delete_pointers(deletion).await {
+        let (error_code, pointers) = match self.node.delete_pointers(&self.caller, deletion).await {
             Ok(deleted) => (objected(deleted.objection.as_ref()), deleted.pointers),
             Err(error) => (Failure::of_group(error).code, Vec::new()),
         };

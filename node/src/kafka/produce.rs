@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Door, errors::Failure, timeout_ms};
 use crate::{
     CallError,
+    access::Operation,
     service::{Append, Deadline, Lanes},
 };
 
@@ -60,7 +61,8 @@ impl Door {
         };
         let wanted = (topic_data.iter())
             .flat_map(|t| t.partition_data.iter().map(|p| (t.name.as_str(), p.index)));
-        let known = self.node.look_up(wanted.collect(), deadline).await;
+        let known =
+            self.node.look_up(&self.caller, Operation::Write, wanted.collect(), deadline).await;
 
         let mut topics = Vec::with_capacity(topic_data.len());
         for topic in topic_data {
@@ -90,7 +92,7 @@ impl Door {
 
     async fn start(&self, append: Append, lanes: &mut Lanes, left: CancellationToken) -> Part {
         let (bytes, held) = (append.batch.clone(), self.node.partition(append.target.group));
-        let outcome = Box::pin(self.node.append_in_order(lanes, append).await);
+        let outcome = Box::pin(self.node.append_in_order(&self.caller, lanes, append).await);
         Part::Running(tokio::spawn(async move {
             let outcome = tokio::select! {
                 biased;
@@ -117,6 +119,9 @@ impl Door {
     ) -> init_producer_id::Response {
         let (error_code, producer_id, producer_epoch) = match request.transactional_id {
             Some(_) => (ErrorCode::INVALID_REQUEST, -1, -1),
+            None if let Err(refusal) = self.node.authorize_producer(&self.caller) => {
+                (Failure::of_group(refusal.into()).code, -1, -1)
+            }
             None => (ErrorCode::NONE, (self.node.host.env().random() % PRODUCER_IDS) as i64, 0),
         };
         init_producer_id::Response { throttle_time_ms: 0, error_code, producer_id, producer_epoch }

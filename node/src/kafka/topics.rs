@@ -11,6 +11,7 @@ use super::{
     repeated, timeout_ms,
 };
 use crate::{
+    access::Operation,
     catalog::topic::{check_name, check_size, unknown_topic},
     service::Deadline,
     wire::TopicRecord,
@@ -90,13 +91,13 @@ impl Door {
             validate_only,
             ..CreateTopicRequest::default()
         };
-        let mut failure = match self.node.create_topic(request.clone()).await {
+        let mut failure = match self.node.create_topic(&self.caller, request.clone()).await {
             Ok(topic) => return Ok(topic),
             Err(error) => Failure::of_topic(error, ErrorCode::INVALID_CONFIG),
         };
         let smallest = CreateTopicRequest { partitions: Some(1), validate_only: true, ..request };
         if failure.code == ErrorCode::INVALID_CONFIG
-            && self.node.create_topic(smallest).await.is_ok()
+            && self.node.create_topic(&self.caller, smallest).await.is_ok()
         {
             failure.code = ErrorCode::INVALID_PARTITIONS;
         }
@@ -129,7 +130,7 @@ impl Door {
         timeout_ms: u32,
         validate_only: bool,
     ) -> Result<(), Failure> {
-        let topic = self.existing(&asked.name).await?;
+        let topic = self.existing(&asked.name, Operation::Alter).await?;
         let partitions = u32::try_from(asked.count).unwrap_or(0);
         if partitions <= topic.partitions {
             let message = format!("{:?} already has {} partitions", topic.name, topic.partitions);
@@ -139,19 +140,27 @@ impl Door {
         if asked.assignments.as_ref().is_some_and(|assignments| !assignments.is_empty()) {
             return Err(no_assignments());
         }
-        let grown = self.node.alter_topic(AlterTopicRequest {
-            name: topic.name,
-            partitions: Some(partitions),
-            timeout_ms,
-            validate_only,
-            ..AlterTopicRequest::default()
-        });
+        let grown = self.node.alter_topic(
+            &self.caller,
+            AlterTopicRequest {
+                name: topic.name,
+                partitions: Some(partitions),
+                timeout_ms,
+                validate_only,
+                ..AlterTopicRequest::default()
+            },
+        );
         grown.await.map(drop).map_err(|e| Failure::of_topic(e, ErrorCode::INVALID_PARTITIONS))
     }
 
-    /// The topic that a change is meant for.
-    pub(super) async fn existing(&self, name: &str) -> Result<TopicRecord, Failure> {
-        let known = self.node.look_up(vec![(name, 0)], Deadline::after_ms(0)).await;
+    /// The topic that a change is meant for, if the caller has the right that it needs.
+    pub(super) async fn existing(
+        &self,
+        name: &str,
+        right: Operation,
+    ) -> Result<TopicRecord, Failure> {
+        let known =
+            self.node.look_up(&self.caller, right, vec![(name, 0)], Deadline::after_ms(0)).await;
         let found = check_name(name).map_err(|_| unknown_topic(name)).and(known.get(name).cloned());
         found.map_err(|refusal| Failure::of_topic(refusal, ErrorCode::INVALID_REQUEST))
     }
@@ -171,7 +180,7 @@ impl Door {
         let answers = topics.into_iter().zip(by_id).map(|(asked, by_id)| async move {
             let found = match (&asked.name, asked.topic_id) {
                 _ if twice.contains(&asked) => Err(Failure::named_twice()),
-                (Some(name), Uuid(0)) => self.existing(name).await,
+                (Some(name), Uuid(0)) => self.existing(name, Operation::Delete).await,
                 (None, Uuid(1..)) => match by_id {
                     Ok(Some(topic)) => Ok(topic),
                     Ok(None) => Err(Failure::new(ErrorCode::UNKNOWN_TOPIC_ID, "no such topic")),
@@ -185,7 +194,7 @@ impl Door {
                     let topic = Topic { name: Some(name.clone()), topic_id: self.topic_uuid(id) };
                     let timeout_ms = timeout_ms(asked_ms);
                     let request = DeleteTopicRequest { name, topic_id: id, timeout_ms };
-                    let error = Box::pin(self.node.delete_topic(request)).await.err();
+                    let error = Box::pin(self.node.delete_topic(&self.caller, request)).await.err();
                     let failure = error.map(|e| Failure::of_topic(e, ErrorCode::INVALID_REQUEST));
                     (topic, failure.unwrap_or_default())
                 }

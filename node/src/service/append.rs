@@ -18,7 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
 use crate::{
     Node,
-    access::Caller,
+    access::{Caller, Operation, Resource},
     catalog::topic::invalid,
     partition::Write,
     wire::{self, TopicRecord, note, reply, request},
@@ -93,25 +93,28 @@ impl Prepared {
 
 impl Node {
     /// Appends one batch. Dropping the future withdraws a batch that is not admitted yet.
-    pub async fn append(&self, request: AppendRequest) -> AppendResponse {
+    pub async fn append(&self, caller: &Caller, request: AppendRequest) -> AppendResponse {
         let deadline = Deadline::after_ms(request.timeout_ms);
-        let memory = self.memory.try_reserve(request.encoded_len());
-        self.append_in_turn(request, deadline, memory, Turn::default()).await
+        let bytes = request.encoded_len();
+        let paced = self.pace_write(caller, bytes, deadline).await;
+        let memory = paced.and_then(|()| self.memory.try_reserve(bytes));
+        self.append_in_turn(caller, request, deadline, memory, Turn::default()).await
     }
 
     /// Appends a stream of batches, reading it only as fast as there is room for them.
     /// An `Err` in the stream, or dropping the responses, means that the sender has left.
     pub fn append_stream<E: Send>(
         self: &Arc<Self>,
+        caller: &Caller,
         requests: impl Stream<Item = Result<AppendRequest, E>> + Send + 'static,
     ) -> ReceiverStream<AppendResponse> {
         let (responses, stream) = mpsc::channel(STREAM_WINDOW);
-        let node = self.clone();
+        let (node, caller) = (self.clone(), caller.clone());
         self.host.spawn(async move {
             tokio::select! {
                 biased;
                 () = responses.closed() => {}
-                () = node.serve_appends(requests, &responses) => {}
+                () = node.serve_appends(&caller, requests, &responses) => {}
             }
         });
         ReceiverStream::new(stream)
@@ -119,6 +122,7 @@ impl Node {
 
     async fn serve_appends<E>(
         &self,
+        caller: &Caller,
         requests: impl Stream<Item = Result<AppendRequest, E>>,
         responses: &mpsc::Sender<AppendResponse>,
     ) {
@@ -126,8 +130,8 @@ impl Node {
             let request = request.ok()?;
             let deadline = Deadline::after_ms(request.timeout_ms);
             let slot = responses.reserve().await.ok()?;
-            let memory = deadline.within(self.memory.reserve(request.encoded_len())).await;
-            Some((request, deadline, memory.unwrap_or_else(|| Err(overloaded())), slot))
+            let memory = self.room_for(caller, request.encoded_len(), deadline).await;
+            Some((request, deadline, memory, slot))
         });
         let mut reserved = pin!(reserved.fuse());
         let mut turns = Turns::default();
@@ -140,7 +144,8 @@ impl Node {
                     let Some((request, deadline, memory, slot)) = next else { return };
                     let turn = turns.next(&request);
                     appends.push(async move {
-                        slot.send(self.append_in_turn(request, deadline, memory, turn).await);
+                        let append = self.append_in_turn(caller, request, deadline, memory, turn);
+                        slot.send(append.await);
                     });
                 }
                 else => return,
@@ -148,8 +153,20 @@ impl Node {
         }
     }
 
+    /// Waits for the caller's quota, and then for memory to hold a write of this size.
+    pub(super) async fn room_for(
+        &self,
+        caller: &Caller,
+        bytes: usize,
+        deadline: Deadline,
+    ) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.pace_write(caller, bytes, deadline).await?;
+        deadline.within(self.memory.reserve(bytes)).await.unwrap_or_else(|| Err(overloaded()))
+    }
+
     async fn append_in_turn(
         &self,
+        caller: &Caller,
         request: AppendRequest,
         deadline: Deadline,
         memory: Result<OwnedSemaphorePermit, Refusal>,
@@ -158,11 +175,11 @@ impl Node {
         let AppendRequest { topic, partition, payload, id, topic_id, mark, audit, .. } = request;
         let (mut group, mut append_time) = (None, None);
         let written = async {
+            self.authorize(caller, Operation::Write, Resource::Topic(&topic))?;
             let topic = self.find_topic(&topic, topic_id, deadline).await?;
             let target = Target::new(&topic, partition)?;
             group = Some(target.group);
             let memory = memory?;
-            let caller = &Caller::ANONYMOUS;
             let prepared =
                 self.prepare(caller, &topic, partition, payload, audit, deadline).await?;
             append_time = prepared.append_time;
@@ -183,7 +200,12 @@ impl Node {
     }
 
     /// Seals a producer, and reports what it committed.
-    pub async fn settle(&self, request: SettleRequest) -> Result<SettleResponse, CallError> {
+    pub async fn settle(
+        &self,
+        caller: &Caller,
+        request: SettleRequest,
+    ) -> Result<SettleResponse, CallError> {
+        self.authorize(caller, Operation::Write, Resource::Topic(&request.topic))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let topic = self.find_topic(&request.topic, request.topic_id, deadline).await?;
         let target = Target::new(&topic, request.partition)?;

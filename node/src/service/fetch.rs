@@ -25,6 +25,7 @@ use tokio::{
 use super::{Deadline, busy, route::Target};
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     catalog::topic::unknown_topic,
     partition::Partition,
     wire::{self, reply, request},
@@ -100,10 +101,12 @@ impl Node {
     /// Committed batches of distinct partitions, in the order of `wants`.
     pub(crate) async fn fetch(
         self: &Arc<Self>,
+        caller: &Caller,
         fetcher: &mut Fetcher,
         wants: Vec<Want>,
         limits: Limits,
     ) -> Vec<Result<Fetched, Refusal>> {
+        let allowance = self.pace_read(caller).await;
         let until = Instant::now() + limits.max_wait;
         let mut slots = Vec::with_capacity(wants.len());
         for want in wants {
@@ -122,7 +125,8 @@ impl Node {
             slots.push(Slot { node: self, want, known, local, batches, is_closed, refusal });
         }
 
-        let mut budget = Budget { taken_bytes: 0, max_bytes: limits.max_bytes, is_spent: false };
+        let max_bytes = limits.max_bytes.min(allowance);
+        let mut budget = Budget { taken_bytes: 0, max_bytes, is_spent: allowance == 0 };
         let mut routes = self.host.watch_routes();
         loop {
             let stale = slots.iter_mut().filter_map(|slot| slot.update().then(|| slot.check()));
@@ -143,12 +147,15 @@ impl Node {
             }
         }
 
+        self.charge_read(caller, || budget.taken_bytes);
         let now = Instant::now();
         fetcher.0.retain(|_, (_, asked_at)| now - *asked_at < FORGET_AFTER);
         let finish = |Slot { want, known, batches, refusal, .. }| {
             let end = known.claim.map(|_| known.range.end);
             let fetched = Fetched { batches, start: known.range.start, end };
             fetcher.0.insert(want.target.group, (known, now));
+            // After the wait, so that no record written since a right was taken away is served.
+            self.authorize(caller, Operation::Read, Resource::Topic(&want.target.topic))?;
             refusal.filter(|_| fetched.batches.is_empty()).map_or(Ok(fetched), Err)
         };
         slots.into_iter().map(finish).collect()

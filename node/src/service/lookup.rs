@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Deadline, busy, route::Target, view_failed};
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     catalog::topic::{check_name, unknown_topic},
     wire::{self, TopicRecord, reply, request},
 };
@@ -26,6 +27,8 @@ const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
 /// The topics that a request names.
 pub(crate) struct Topics {
     found: BTreeMap<String, TopicRecord>,
+    /// Those that the caller lacks the right for, whether or not they exist.
+    denied: BTreeMap<String, Refusal>,
     /// Why whatever is missing may exist all the same.
     doubt: Option<Refusal>,
 }
@@ -33,6 +36,7 @@ pub(crate) struct Topics {
 impl Topics {
     pub(crate) fn get(&self, name: &str) -> Result<&TopicRecord, Refusal> {
         check_name(name)?;
+        self.denied.get(name).cloned().map_or(Ok(()), Err)?;
         self.found.get(name).ok_or_else(|| self.miss(unknown_topic(name)))
     }
 
@@ -58,15 +62,26 @@ fn is_public(topic: &TopicRecord) -> bool {
 }
 
 impl Node {
-    /// Looks up topics, each with the highest partition that is wanted of it.
-    pub(crate) async fn look_up(&self, wanted: Vec<(&str, i32)>, deadline: Deadline) -> Topics {
+    /// Looks up topics for a caller that needs `right` on each, and the partition given with it.
+    pub(crate) async fn look_up(
+        &self,
+        caller: &Caller,
+        right: Operation,
+        wanted: Vec<(&str, i32)>,
+        deadline: Deadline,
+    ) -> Topics {
         let mut highest = BTreeMap::new();
         for (name, partition) in wanted.into_iter().filter(|(name, _)| check_name(name).is_ok()) {
             let known = highest.entry(name).or_insert(partition);
             *known = partition.max(*known);
         }
+        let mut denied = BTreeMap::new();
+        highest.retain(|&name, _| {
+            let judged = self.authorize(caller, right, Resource::Topic(name));
+            judged.map_err(|refusal| denied.insert(name.to_owned(), refusal)).is_ok()
+        });
         let read = |doubt| {
-            let mut topics = Topics { found: BTreeMap::new(), doubt };
+            let mut topics = Topics { found: BTreeMap::new(), denied: denied.clone(), doubt };
             for &name in highest.keys() {
                 match self.catalog.topic(name) {
                     Ok(topic) => {
@@ -98,9 +113,15 @@ impl Node {
         self.sync_metadata(deadline).await.or_else(|why| is_replayed().then_some(()).ok_or(why))
     }
 
-    /// The users' topics, as this node knows them.
-    pub(crate) fn known_topics(&self) -> Result<Vec<TopicRecord>, Refusal> {
-        Ok(self.catalog.topics().map_err(view_failed)?.into_iter().filter(is_public).collect())
+    /// The topics that the caller may describe, as this node knows them.
+    pub(crate) fn known_topics(&self, caller: &Caller) -> Result<Vec<TopicRecord>, Refusal> {
+        self.check_login(caller)?;
+        let mut topics = self.catalog.topics().map_err(view_failed)?;
+        topics.retain(|topic| {
+            is_public(topic)
+                && self.allows(caller, Operation::Describe, Resource::Topic(&topic.name))
+        });
+        Ok(topics)
     }
 
     /// Whether enough of a partition's replicas are up to elect a leader.

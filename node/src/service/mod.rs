@@ -1,6 +1,7 @@
 //! The service layer: every request, whichever door it came by. Limits and validation live
 //! here, once.
 
+mod access;
 mod append;
 mod audit;
 mod deliver;
@@ -24,6 +25,7 @@ use asof_proto::v1::{Reason, Refusal};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::{
+    access::MAX_ACLS_PER_REQUEST,
     fetch::{Fetched, Fetcher, Limits, Want},
     groups::GroupsDoor,
     lookup::{Dated, Topics},

@@ -26,7 +26,7 @@ use tokio::{
 use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
 use crate::{
     Node,
-    access::Caller,
+    access::{Caller, Operation, Resource},
     partition::NOTHING_MISSING,
     wire::{TopicRecord, reply},
 };
@@ -180,15 +180,16 @@ impl Node {
     /// Dropping that withdraws a batch that is not admitted yet.
     pub(crate) async fn append_in_order(
         self: &Arc<Self>,
+        caller: &Caller,
         lanes: &mut Lanes,
         append: Append,
     ) -> impl Future<Output = Result<Committed, CallError>> + use<> {
-        let memory = append.deadline.within(self.memory.reserve(append.batch.len())).await;
-        let (node, place) = (self.clone(), lanes.join(append.target.group));
+        let memory = self.room_for(caller, append.batch.len(), append.deadline).await;
+        let (node, caller, place) = (self.clone(), caller.clone(), lanes.join(append.target.group));
         async move {
             let stamp = Batch::parse(append.batch.clone()).ok().and_then(|batch| batch.stamp());
-            let outcome = match memory.unwrap_or_else(|| Err(overloaded())) {
-                Ok(memory) => node.persist(append, memory, &place).await,
+            let outcome = match memory {
+                Ok(memory) => node.persist(&caller, append, memory, &place).await,
                 Err(refusal) => Err(refusal.into()),
             };
             if let (Err(_), Some(stamp)) = (&outcome, stamp) {
@@ -203,12 +204,14 @@ impl Node {
 
     async fn persist(
         &self,
+        caller: &Caller,
         Append { topic, target, batch, deadline, is_awaited }: Append,
         mut memory: OwnedSemaphorePermit,
         place: &Place,
     ) -> Result<Committed, CallError> {
+        self.authorize(caller, Operation::Write, Resource::Topic(&topic.name))?;
         let prepare = async |topic: &TopicRecord| {
-            let (caller, payload) = (&Caller::ANONYMOUS, Some(Payload::Batch(batch.clone())));
+            let payload = Some(Payload::Batch(batch.clone()));
             self.prepare(caller, topic, target.group.partition, payload, false, deadline).await
         };
         let mut batch = prepare(&topic).await?;

@@ -29,6 +29,7 @@ use super::{
 };
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     partition::{Partition, Position, unreadable},
     wire::{self, reply, request},
 };
@@ -43,6 +44,7 @@ type RecordIter = Box<dyn Iterator<Item = Result<(Offset, batch::Record), BatchE
 
 struct Reader {
     node: Arc<Node>,
+    caller: Caller,
     target: Target,
     next: Offset,
     until: Option<Offset>,
@@ -56,7 +58,12 @@ struct Reader {
 
 impl Node {
     /// Where each partition starts and ends.
-    pub async fn offsets(&self, request: OffsetsRequest) -> Result<OffsetsResponse, Refusal> {
+    pub async fn offsets(
+        &self,
+        caller: &Caller,
+        request: OffsetsRequest,
+    ) -> Result<OffsetsResponse, Refusal> {
+        self.authorize(caller, Operation::Describe, Resource::Topic(&request.topic))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let topic = self.find_topic(&request.topic, 0, deadline).await?;
         let mut wanted = request.partitions;
@@ -85,8 +92,10 @@ impl Node {
     /// Streams a partition's committed records.
     pub async fn read(
         self: &Arc<Self>,
+        caller: &Caller,
         request: ReadRequest,
     ) -> Result<BoxStream<'static, Result<ReadResponse, Refusal>>, Refusal> {
+        self.authorize(caller, Operation::Read, Resource::Topic(&request.topic))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let topic = self.find_topic(&request.topic, request.topic_id, deadline).await?;
         let target = Target::new(&topic, request.partition)?;
@@ -110,6 +119,7 @@ impl Node {
         };
         let reader = Reader {
             node: self.clone(),
+            caller: caller.clone(),
             as_of: ends.checked.map_or(known.end, |checked| known.end.max(Offset(checked.end))),
             target,
             next,
@@ -279,13 +289,18 @@ impl Reader {
         if self.is_done() {
             return Ok(None);
         }
-        if self.batches.is_empty() && self.records.is_none() {
+        let limit = self.node.pace_read(&self.caller).await.min(RESPONSE_BYTES);
+        if limit > 0 && self.batches.is_empty() && self.records.is_none() {
             self.fetch().await.map_err(|refusal| self.explain(refusal))?;
         }
-        let contents = match self.is_raw {
-            true => ReadResponse { batches: self.take_batches(), ..ReadResponse::default() },
-            false => ReadResponse { records: self.take_records()?, ..ReadResponse::default() },
-        };
+        // After the wait, so that no record written since a right was taken away is served.
+        self.node.authorize(&self.caller, Operation::Read, Resource::Topic(&self.target.topic))?;
+        let mut contents = ReadResponse { throttled: limit == 0, ..ReadResponse::default() };
+        match self.is_raw {
+            true => contents.batches = self.take_batches(limit),
+            false => contents.records = self.take_records(limit)?,
+        }
+        self.node.charge_read(&self.caller, || contents.encoded_len());
         Ok(Some(self.respond(contents)))
     }
 
@@ -328,10 +343,10 @@ impl Reader {
         Refusal { message: format!("{target}: {}", refusal.message), ..refusal }
     }
 
-    fn take_batches(&mut self) -> Vec<bytes::Bytes> {
+    fn take_batches(&mut self, limit: usize) -> Vec<bytes::Bytes> {
         let (mut taken, mut bytes) = (Vec::new(), 0);
         while !self.is_done()
-            && bytes < RESPONSE_BYTES
+            && bytes < limit
             && let Some(batch) = self.batches.pop_front()
         {
             self.next =
@@ -342,10 +357,10 @@ impl Reader {
         taken
     }
 
-    fn take_records(&mut self) -> Result<Vec<v1::Record>, Refusal> {
+    fn take_records(&mut self, limit: usize) -> Result<Vec<v1::Record>, Refusal> {
         let corrupt = |error: BatchError| Refusal::new(Reason::Damaged, error.to_string());
         let (mut taken, mut bytes) = (Vec::new(), 0);
-        while !self.is_done() && bytes < RESPONSE_BYTES {
+        while !self.is_done() && bytes < limit {
             let Some(record) = self.records.as_mut().and_then(Iterator::next) else {
                 self.records = None;
                 let Some(batch) = self.batches.pop_front() else { break };

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     catalog::settings::Retention,
     partition::{Partition, Write},
     wire::{self, TopicRecord, reply, request},
@@ -29,7 +30,12 @@ const RELAY_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Node {
     /// Removes the records before an offset, and gives their space back.
-    pub async fn trim(&self, request: TrimRequest) -> Result<TrimResponse, CallError> {
+    pub async fn trim(
+        &self,
+        caller: &Caller,
+        request: TrimRequest,
+    ) -> Result<TrimResponse, CallError> {
+        self.authorize(caller, Operation::Delete, Resource::Topic(&request.topic))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         self.sync_metadata(deadline).await?;
         let topic = self.find_topic(&request.topic, request.topic_id, deadline).await?;

@@ -12,6 +12,7 @@ use futures_util::future::join_all;
 use super::{Deadline, view_failed};
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     wire::{self, ReplicaReport, TopicRecord, reply, request},
 };
 
@@ -28,7 +29,12 @@ pub(super) fn group_of(report: &ReplicaReport) -> GroupId {
 
 impl Node {
     /// The nodes, and the partitions that need attention. Needs no quorum.
-    pub async fn status(&self, request: v1::StatusRequest) -> Result<v1::StatusResponse, Refusal> {
+    pub async fn status(
+        &self,
+        caller: &Caller,
+        request: v1::StatusRequest,
+    ) -> Result<v1::StatusResponse, Refusal> {
+        self.authorize(caller, Operation::Describe, Resource::Cluster)?;
         let mut reports = self.gather_reports().await;
         let mut furthest = BTreeMap::<GroupId, u64>::new();
         for replica in reports.values().flat_map(|report| &report.replicas) {

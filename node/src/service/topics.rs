@@ -11,7 +11,7 @@ use futures_util::{StreamExt, future::join_all, stream};
 use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
 use crate::{
     Node,
-    access::Caller,
+    access::{Caller, Operation, Resource},
     catalog::{
         settings::{check_setting_name, check_settings, is_fenced},
         topic::{check_name, check_size},
@@ -27,8 +27,10 @@ impl Node {
     /// Creates a topic, and returns once every partition takes writes.
     pub async fn create_topic(
         &self,
+        caller: &Caller,
         request: v1::CreateTopicRequest,
     ) -> Result<v1::Topic, CallError> {
+        self.authorize_creation(caller, &request.name)?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let node_count = self.host.peers().len() + 1;
         let partitions = request.partitions.unwrap_or(1);
@@ -46,7 +48,7 @@ impl Node {
             request_id: request.request_id,
             ..TopicRecord::default()
         };
-        self.change_topic(Kind::Create(topic), request.validate_only, true, deadline).await
+        self.change_topic(caller, Kind::Create(topic), request.validate_only, true, deadline).await
     }
 
     pub(super) fn default_replicas(&self) -> u32 {
@@ -56,12 +58,13 @@ impl Node {
     /// Makes or rehearses a change. If it `adds_partitions`, waits until all take writes.
     async fn change_topic(
         &self,
+        caller: &Caller,
         change: Kind,
         is_rehearsal: bool,
         adds_partitions: bool,
         deadline: Deadline,
     ) -> Result<v1::Topic, CallError> {
-        self.provide_trail(&Caller::ANONYMOUS, &change, is_rehearsal, deadline).await?;
+        self.provide_trail(caller, &change, is_rehearsal, deadline).await?;
         // Whether or not it changes them, so that repeating a change completes it.
         let must_fence = matches!(&change, Kind::Alter(alter)
             if alter.settings.keys().chain(&alter.reset).any(|name| is_fenced(name)));
@@ -82,7 +85,7 @@ impl Node {
                 ))
             })?;
         }
-        Ok(topic.describe())
+        Ok(self.show(caller, &topic))
     }
 
     async fn wait_until_all_led(
@@ -133,10 +136,17 @@ impl Node {
     /// Changes some of a topic's settings, or adds partitions.
     pub async fn alter_topic(
         &self,
+        caller: &Caller,
         request: v1::AlterTopicRequest,
     ) -> Result<v1::Topic, CallError> {
         let v1::AlterTopicRequest { name, settings, timeout_ms, reset, partitions, validate_only } =
             request;
+        if partitions.is_some() {
+            self.authorize(caller, Operation::Alter, Resource::Topic(&name))?;
+        }
+        if partitions.is_none() || !settings.is_empty() || !reset.is_empty() {
+            self.authorize(caller, Operation::AlterConfigs, Resource::Topic(&name))?;
+        }
         let deadline = Deadline::after_ms(timeout_ms);
         check_name(&name)?;
         check_settings(&settings)?;
@@ -144,11 +154,16 @@ impl Node {
         self.sync_metadata(deadline).await?;
         let nodes = self.nodes_for(self.find_topic(&name, 0, deadline).await?.replicas);
         let change = Kind::Alter(wire::AlterTopic { name, settings, reset, partitions, nodes });
-        self.change_topic(change, validate_only, partitions.is_some(), deadline).await
+        self.change_topic(caller, change, validate_only, partitions.is_some(), deadline).await
     }
 
     /// Deletes a topic and its records.
-    pub async fn delete_topic(&self, request: v1::DeleteTopicRequest) -> Result<(), CallError> {
+    pub async fn delete_topic(
+        &self,
+        caller: &Caller,
+        request: v1::DeleteTopicRequest,
+    ) -> Result<(), CallError> {
+        self.authorize(caller, Operation::Delete, Resource::Topic(&request.name))?;
         check_name(&request.name)?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let delete =
@@ -181,21 +196,35 @@ impl Node {
         Ok(changed.topic)
     }
 
-    /// Every topic, as of a quorum check.
+    /// Every topic that the caller may describe, as of a quorum check.
     pub async fn list_topics(
         &self,
+        caller: &Caller,
         request: v1::ListTopicsRequest,
     ) -> Result<v1::ListTopicsResponse, Refusal> {
         self.sync_metadata(Deadline::after_ms(request.timeout_ms)).await?;
-        let topics = self.catalog.topics().map_err(view_failed)?;
-        Ok(v1::ListTopicsResponse { topics: topics.iter().map(TopicRecord::describe).collect() })
+        let topics = self.known_topics(caller)?;
+        Ok(v1::ListTopicsResponse { topics: topics.iter().map(|t| self.show(caller, t)).collect() })
+    }
+
+    /// A topic with its settings, or for a caller who may not see those, with the one that a
+    /// producer cannot do without.
+    fn show(&self, caller: &Caller, topic: &TopicRecord) -> v1::Topic {
+        let mut shown = topic.describe();
+        if !self.allows(caller, Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+            shown.settings.retain(|name, _| name == "max.message.bytes");
+            shown.overridden.retain(|name| shown.settings.contains_key(name));
+        }
+        shown
     }
 
     /// A topic's replicas and leaders, as this node knows them.
     pub async fn describe_topic(
         &self,
+        caller: &Caller,
         request: v1::DescribeTopicRequest,
     ) -> Result<v1::DescribeTopicResponse, Refusal> {
+        self.authorize(caller, Operation::Describe, Resource::Topic(&request.name))?;
         if self.host.leader(GroupId::METADATA).is_some() {
             drop(self.sync_metadata(Deadline::after_ms(FRESHNESS_TIMEOUT_MS)).await);
         }
@@ -213,7 +242,7 @@ impl Node {
         };
         Ok(v1::DescribeTopicResponse {
             routes: (0..topic.partitions).map(route).collect(),
-            topic: Some(topic.describe()),
+            topic: Some(self.show(caller, &topic)),
             nodes: self.nodes(),
             node: self.id().0,
         })

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use asof_proto::{
     GroupId, NodeId,
-    v1::{NodeVerification, VerifyResponse},
+    v1::{NodeVerification, Refusal, VerifyResponse},
 };
 use asof_raft::ScrubProgress;
 use futures_util::{
@@ -18,6 +18,7 @@ use tokio::{sync::watch, time::timeout};
 use super::Deadline;
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     wire::{reply, request},
 };
 
@@ -41,7 +42,11 @@ pub(crate) struct Scrubs(Mutex<VecDeque<Scrub>>);
 
 impl Node {
     /// Has every node check and mend its files. The last response has them all done.
-    pub fn verify(self: &Arc<Self>) -> BoxStream<'static, VerifyResponse> {
+    pub fn verify(
+        self: &Arc<Self>,
+        caller: &Caller,
+    ) -> Result<BoxStream<'static, VerifyResponse>, Refusal> {
+        self.authorize(caller, Operation::Alter, Resource::Cluster)?;
         let id = self.host.env().random();
         let begun = |node: NodeId| NodeVerification { node: node.0, ..NodeVerification::default() };
         let nodes: Vec<_> = self.node_ids().into_iter().map(begun).collect();
@@ -52,7 +57,7 @@ impl Node {
             let nodes = join_all(nodes.into_iter().map(|state| node.advance(id, state))).await;
             Some((VerifyResponse { nodes: nodes.clone() }, (node, nodes)))
         };
-        stream::unfold((self.clone(), nodes), step).boxed()
+        Ok(stream::unfold((self.clone(), nodes), step).boxed())
     }
 
     async fn advance(&self, id: u64, state: NodeVerification) -> NodeVerification {

@@ -3,13 +3,16 @@
 use std::{error::Error, io, time::Duration};
 
 use asof_proto::limits;
-use futures_util::StreamExt;
-use tokio::{net::TcpListener, sync::mpsc};
+use futures_util::{Stream, StreamExt};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::mpsc,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{
     Request, Response, Status, Streaming,
     codegen::BoxStream,
-    transport::{Endpoint, Server, server::TcpIncoming},
+    transport::{ClientTlsConfig, Endpoint, Server, server::Connected},
 };
 
 use crate::{
@@ -24,8 +27,14 @@ const MAX_FRAME_BYTES: usize = 2 * limits::MAX_MESSAGE_BYTES;
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
 /// Connects to the peer listener at `address` (HOST:PORT), resolving the name anew.
-pub async fn dial(address: String) -> io::Result<Pipe> {
-    let channel = Endpoint::from_shared(format!("http://{address}"))
+pub async fn dial(address: String, tls: Option<ClientTlsConfig>) -> io::Result<Pipe> {
+    let endpoint = match tls {
+        Some(tls) => {
+            Endpoint::from_shared(format!("https://{address}")).and_then(|to| to.tls_config(tls))
+        }
+        None => Endpoint::from_shared(format!("http://{address}")),
+    };
+    let channel = endpoint
         .map_err(root_cause)?
         .tcp_nodelay(true)
         .max_frame_size(limits::HTTP2_FRAME_BYTES)
@@ -44,9 +53,9 @@ pub async fn dial(address: String) -> io::Result<Pipe> {
     Ok(pipe(tx, incoming.into_inner()))
 }
 
-/// Serves peers on `listener`, passing each pipe that they open to `accept`.
-pub async fn serve(
-    listener: TcpListener,
+/// Serves peers' connections, passing each pipe that they open to `accept`.
+pub async fn serve<T: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
+    incoming: impl Stream<Item = io::Result<T>>,
     accept: impl Fn(Pipe) + Send + Sync + 'static,
 ) -> io::Result<()> {
     let service =
@@ -56,7 +65,7 @@ pub async fn serve(
         .initial_stream_window_size(limits::HTTP2_CONNECTION_WINDOW_BYTES)
         .initial_connection_window_size(limits::HTTP2_CONNECTION_WINDOW_BYTES)
         .http2_keepalive_interval(Some(KEEPALIVE))
-        .serve_with_incoming(service, TcpIncoming::from(listener).with_nodelay(Some(true)))
+        .serve_with_incoming(service, incoming)
         .await
         .map_err(root_cause)
 }

@@ -1,1 +1,4 @@
 //! `asof user` and `asof acl`.
+
+pub mod acl;
+pub mod user;

@@ -11,7 +11,10 @@ use asof_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::Node;
+use crate::{
+    Node,
+    access::{Caller, Seat},
+};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -26,69 +29,78 @@ impl GroupsDoor {
 #[tonic::async_trait]
 impl Groups for GroupsDoor {
     async fn join(&self, request: Request<v1::JoinRequest>) -> Answer<v1::JoinResponse> {
-        let client_host = request.remote_addr().map(|from| format!("/{}", from.ip()));
-        let request = v1::JoinRequest {
-            client_host: client_host.unwrap_or_default(),
-            ..request.into_inner()
-        };
-        Ok(Response::new(self.0.join_group(request).await?))
+        let client_host =
+            request.extensions().get::<Arc<Seat>>().map(|seat| format!("/{}", seat.peer.ip()));
+        let (caller, request) = Caller::and(request);
+        let request = v1::JoinRequest { client_host: client_host.unwrap_or_default(), ..request };
+        Ok(Response::new(self.0.join_group(&caller, request).await?))
     }
 
     async fn sync(&self, request: Request<v1::SyncRequest>) -> Answer<v1::SyncResponse> {
-        Ok(Response::new(self.0.sync_group(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.sync_group(&caller, request).await?))
     }
 
     async fn heartbeat(
         &self,
         request: Request<v1::HeartbeatRequest>,
     ) -> Answer<v1::HeartbeatResponse> {
-        Ok(Response::new(self.0.group_heartbeat(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.group_heartbeat(&caller, request).await?))
     }
 
     async fn leave(&self, request: Request<v1::LeaveRequest>) -> Answer<v1::LeaveResponse> {
-        Ok(Response::new(self.0.leave_group(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.leave_group(&caller, request).await?))
     }
 
     async fn commit(&self, request: Request<v1::CommitRequest>) -> Answer<v1::CommitResponse> {
-        Ok(Response::new(self.0.commit_pointers(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.commit_pointers(&caller, request).await?))
     }
 
     async fn fetch(
         &self,
         request: Request<v1::FetchPointersRequest>,
     ) -> Answer<v1::FetchPointersResponse> {
-        Ok(Response::new(self.0.fetch_pointers(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.fetch_pointers(&caller, request).await?))
     }
 
     async fn list(
         &self,
         request: Request<v1::ListGroupsRequest>,
     ) -> Answer<v1::ListGroupsResponse> {
-        Ok(Response::new(self.0.list_groups(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.list_groups(&caller, request).await?))
     }
 
     async fn describe(
         &self,
         request: Request<v1::DescribeGroupRequest>,
     ) -> Answer<v1::DescribeGroupResponse> {
-        Ok(Response::new(self.0.describe_group(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.describe_group(&caller, request).await?))
     }
 
     async fn seek(&self, request: Request<v1::SeekRequest>) -> Answer<v1::SeekResponse> {
-        Ok(Response::new(self.0.seek_group(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.seek_group(&caller, request).await?))
     }
 
     async fn delete(
         &self,
         request: Request<v1::DeleteGroupRequest>,
     ) -> Answer<v1::DeleteGroupResponse> {
-        Ok(Response::new(self.0.delete_group(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.delete_group(&caller, request).await?))
     }
 
     async fn delete_offsets(
         &self,
         request: Request<v1::DeleteOffsetsRequest>,
     ) -> Answer<v1::DeleteOffsetsResponse> {
-        Ok(Response::new(self.0.delete_pointers(request.into_inner()).await?))
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.delete_pointers(&caller, request).await?))
     }
 }

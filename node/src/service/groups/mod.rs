@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     groups::{self, SHARDS, Shard, limits::MAX_REQUEST_BYTES, shard_of},
     wire::{
         GroupAnswer, GroupCall, Ruling, TopicRecord, group_answer::Kind as Answer,
@@ -31,9 +32,11 @@ impl Node {
     /// The node that coordinates `group`. Asking it saves a hop, but any node will do.
     pub async fn group_coordinator(
         &self,
+        caller: &Caller,
         group: &str,
         timeout_ms: u32,
     ) -> Result<NodeId, CallError> {
+        self.authorize(caller, Operation::Describe, Resource::Group(group))?;
         let deadline = Deadline::after_ms(timeout_ms);
         Ok(self.find_leader(&self.shard_for(group, deadline).await?, deadline).await?)
     }
@@ -41,8 +44,10 @@ impl Node {
     /// Joins a group, and waits until its next generation is formed.
     pub async fn join_group(
         &self,
+        caller: &Caller,
         request: v1::JoinRequest,
     ) -> Result<v1::JoinResponse, CallError> {
+        self.authorize(caller, Operation::Read, Resource::Group(&request.group))?;
         let (group, deadline) = (request.group.clone(), Deadline::after_ms(request.timeout_ms));
         match self.coordinate(&group, Call::Join(request), deadline).await? {
             Answer::Joined(response) => Ok(response),
@@ -53,8 +58,10 @@ impl Node {
     /// A member's assignment, once the group's leader has sent it.
     pub async fn sync_group(
         &self,
+        caller: &Caller,
         request: v1::SyncRequest,
     ) -> Result<v1::SyncResponse, CallError> {
+        self.authorize(caller, Operation::Read, Resource::Group(&request.group))?;
         let (group, deadline) = (request.group.clone(), Deadline::after_ms(request.timeout_ms));
         match self.coordinate(&group, Call::Sync(request), deadline).await? {
             Answer::Synced(response) => Ok(response),
@@ -65,8 +72,10 @@ impl Node {
     /// Keeps a member's session alive, and tells it of a rebalance.
     pub async fn group_heartbeat(
         &self,
+        caller: &Caller,
         request: v1::HeartbeatRequest,
     ) -> Result<v1::HeartbeatResponse, CallError> {
+        self.authorize(caller, Operation::Read, Resource::Group(&request.group))?;
         let (group, deadline) = (request.group.clone(), Deadline::after_ms(request.timeout_ms));
         let ruling = self.ruling(&group, Call::Heartbeat(request), deadline).await?;
         Ok(v1::HeartbeatResponse { objection: ruling.objection })
@@ -75,8 +84,10 @@ impl Node {
     /// Takes members out of a group.
     pub async fn leave_group(
         &self,
+        caller: &Caller,
         request: v1::LeaveRequest,
     ) -> Result<v1::LeaveResponse, CallError> {
+        self.authorize(caller, Operation::Read, Resource::Group(&request.group))?;
         let (group, deadline) = (request.group.clone(), Deadline::after_ms(request.timeout_ms));
         match self.coordinate(&group, Call::Leave(request), deadline).await? {
             Answer::Left(response) => Ok(response),
@@ -87,19 +98,23 @@ impl Node {
     /// Deletes a group that has no members, and its pointers.
     pub async fn delete_group(
         &self,
+        caller: &Caller,
         request: v1::DeleteGroupRequest,
     ) -> Result<v1::DeleteGroupResponse, CallError> {
+        self.authorize(caller, Operation::Delete, Resource::Group(&request.group))?;
         let (call, deadline) =
             (Call::Delete(request.group.clone()), Deadline::after_ms(request.timeout_ms));
         let ruling = self.ruling(&request.group, call, deadline).await?;
         Ok(v1::DeleteGroupResponse { objection: ruling.objection })
     }
 
-    /// Every group, or those that this node coordinates.
+    /// The groups that the caller may describe: all, or those that this node coordinates.
     pub async fn list_groups(
         &self,
+        caller: &Caller,
         request: v1::ListGroupsRequest,
     ) -> Result<v1::ListGroupsResponse, CallError> {
+        self.check_login(caller)?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let list = |shard: Target| async move {
             // Even for a local list: a shard without a leader would be in nobody's.
@@ -117,6 +132,10 @@ impl Node {
         };
         let lists = try_join_all(self.all_shards(deadline).await?.into_iter().map(list)).await?;
         let mut groups: Vec<_> = lists.into_iter().flatten().collect();
+        if !self.allows(caller, Operation::Describe, Resource::Cluster) {
+            groups
+                .retain(|it| self.allows(caller, Operation::Describe, Resource::Group(&it.group)));
+        }
         groups.sort_by(|a, b| a.group.cmp(&b.group));
         Ok(v1::ListGroupsResponse { groups })
     }
@@ -124,8 +143,10 @@ impl Node {
     /// A group's state and members, and if asked, how far behind it is.
     pub async fn describe_group(
         &self,
+        caller: &Caller,
         request: v1::DescribeGroupRequest,
     ) -> Result<v1::DescribeGroupResponse, CallError> {
+        self.authorize(caller, Operation::Describe, Resource::Group(&request.group))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let shard = self.shard_for(&request.group, deadline).await?;
         let coordinator = self.find_leader(&shard, deadline).await?;
@@ -135,7 +156,7 @@ impl Node {
         };
         response.summary.get_or_insert_default().coordinator = coordinator.0;
         if request.lag && response.objection.is_none() {
-            response.progress = self.progress(&request.group, &response, deadline).await?;
+            response.progress = self.progress(caller, &request.group, &response, deadline).await?;
         }
         Ok(response)
     }

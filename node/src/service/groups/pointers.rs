@@ -15,6 +15,7 @@ use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use super::effectless;
 use crate::{
     Node,
+    access::{Caller, Operation, Resource},
     catalog::topic::{invalid, quoted},
     groups::{
         limits::{MAX_METADATA_BYTES, MAX_POINTERS_PER_REQUEST},
@@ -50,10 +51,12 @@ impl Node {
     /// Moves a group's pointers. Each is judged by itself.
     pub async fn commit_pointers(
         &self,
+        caller: &Caller,
         mut request: v1::CommitRequest,
     ) -> Result<v1::CommitResponse, CallError> {
+        self.authorize(caller, Operation::Read, Resource::Group(&request.group))?;
         let (group, deadline) = (request.group.clone(), Deadline::after_ms(request.timeout_ms));
-        let topics = self.resolve(&mut request.pointers, deadline).await?;
+        let topics = self.resolve(caller, Operation::Read, &mut request.pointers, deadline).await?;
         let check = |pointer| self.check_pointer(&topics, pointer, deadline);
         let checks = stream::iter(std::mem::take(&mut request.pointers)).map(check);
         let mut pointers: Vec<_> = checks.buffered(CONCURRENT_CHECKS).boxed().collect().await;
@@ -118,6 +121,8 @@ impl Node {
     /// the metadata group: this node may just be behind.
     async fn resolve(
         &self,
+        caller: &Caller,
+        right: Operation,
         pointers: &mut [Pointer],
         deadline: Deadline,
     ) -> Result<Topics, Refusal> {
@@ -133,11 +138,18 @@ impl Node {
             topics.collect::<Result<Topics, _>>().map_err(view_failed)
         };
         let mut topics = look_up(pointers)?;
-        if pointers.iter().any(|pointer| topic_of(&topics, pointer).is_none()) {
+        let judge =
+            |pointer: &Pointer| self.authorize(caller, right, Resource::Topic(&pointer.topic));
+        if pointers.iter().any(|it| topic_of(&topics, it).is_none() && judge(it).is_ok()) {
             self.sync_metadata(deadline).await?;
             topics = look_up(pointers)?;
         }
         for pointer in pointers {
+            if let Err(refusal) = judge(pointer) {
+                let objection = Objection::new(Ground::TopicDenied, refusal.message);
+                (pointer.topic_id, pointer.objection) = (0, Some(objection));
+                continue;
+            }
             let topic = topic_of(&topics, pointer);
             pointer.topic_id = topic.map_or(0, |topic| topic.id);
             pointer.objection = topic.is_none().then(|| {
@@ -152,22 +164,31 @@ impl Node {
     /// A group's pointers, as of a quorum check.
     pub async fn fetch_pointers(
         &self,
+        caller: &Caller,
         request: v1::FetchPointersRequest,
     ) -> Result<v1::FetchPointersResponse, CallError> {
+        self.authorize(caller, Operation::Describe, Resource::Group(&request.group))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let Ruling { objection, pointers } = if request.all {
-            self.all_pointers(&request.group, deadline).await?
+            self.all_pointers(caller, &request.group, deadline).await?
         } else {
             let mut pointers = named(request.partitions);
-            self.resolve(&mut pointers, deadline).await?;
-            pointers.iter_mut().for_each(|pointer| pointer.objection = None);
+            self.resolve(caller, Operation::Describe, &mut pointers, deadline).await?;
+            for pointer in &mut pointers {
+                pointer.objection.take_if(|objection| objection.ground() != Ground::TopicDenied);
+            }
             let selection = Selection { group: request.group.clone(), pointers, all: false };
             self.ruling(&request.group, Call::Fetch(selection), deadline).await?
         };
         Ok(v1::FetchPointersResponse { objection, pointers })
     }
 
-    async fn all_pointers(&self, group: &str, deadline: Deadline) -> Result<Ruling, CallError> {
+    async fn all_pointers(
+        &self,
+        caller: &Caller,
+        group: &str,
+        deadline: Deadline,
+    ) -> Result<Ruling, CallError> {
         let selection = Selection { group: group.to_owned(), pointers: Vec::new(), all: true };
         let mut ruling = self.ruling(group, Call::Fetch(selection), deadline).await?;
         let look_up = || -> Result<BTreeMap<u64, String>, Refusal> {
@@ -182,6 +203,9 @@ impl Node {
         ruling.pointers.retain_mut(|pointer| {
             names.get(&pointer.topic_id).map(|name| pointer.topic.clone_from(name)).is_some()
         });
+        ruling
+            .pointers
+            .retain(|it| self.allows(caller, Operation::Describe, Resource::Topic(&it.topic)));
         ruling.pointers.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         Ok(ruling)
     }
@@ -189,11 +213,13 @@ impl Node {
     /// Deletes a group's pointers into topics that none of its members subscribes to.
     pub async fn delete_pointers(
         &self,
+        caller: &Caller,
         request: v1::DeleteOffsetsRequest,
     ) -> Result<v1::DeleteOffsetsResponse, CallError> {
+        self.authorize(caller, Operation::Delete, Resource::Group(&request.group))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let mut pointers = named(request.partitions);
-        self.resolve(&mut pointers, deadline).await?;
+        self.resolve(caller, Operation::Read, &mut pointers, deadline).await?;
         let selection = Selection { group: request.group.clone(), pointers, all: false };
         let Ruling { objection, pointers } =
             self.ruling(&request.group, Call::Unset(selection), deadline).await?;
@@ -203,8 +229,11 @@ impl Node {
     /// Moves the pointers of a group that has no members, either way: all of them or none.
     pub async fn seek_group(
         &self,
+        caller: &Caller,
         request: v1::SeekRequest,
     ) -> Result<v1::SeekResponse, CallError> {
+        self.authorize(caller, Operation::Read, Resource::Group(&request.group))?;
+        self.authorize(caller, Operation::Read, Resource::Topic(&request.topic))?;
         let v1::SeekRequest { group, topic, mut partitions, to, timeout_ms } = request;
         let deadline = Deadline::after_ms(timeout_ms);
         let to = to.filter(|to| !matches!(to, To::Earliest(false) | To::Latest(false)));
@@ -235,10 +264,12 @@ impl Node {
     /// The offset that a seek `to` one end of a partition would set.
     pub(crate) async fn resolve_end(
         &self,
+        caller: &Caller,
         topic: &str,
         partition: u32,
         to: To,
     ) -> Result<Option<u64>, Refusal> {
+        self.authorize(caller, Operation::Read, Resource::Topic(topic))?;
         let deadline = Deadline::after_ms(0);
         let topic = self.find_topic(topic, 0, deadline).await?;
         Ok(self.locate(&topic, partition, to, deadline).await?.offset)
@@ -283,12 +314,13 @@ impl Node {
     /// Each partition of the topics that the group has a pointer into or an assignment for.
     pub(super) async fn progress(
         &self,
+        caller: &Caller,
         group: &str,
         described: &v1::DescribeGroupResponse,
         deadline: Deadline,
     ) -> Result<Vec<v1::Progress>, CallError> {
         let mut topics = BTreeMap::<String, BTreeMap<u32, v1::Progress>>::new();
-        for pointer in self.all_pointers(group, deadline).await?.pointers {
+        for pointer in self.all_pointers(caller, group, deadline).await?.pointers {
             let row = topics
                 .entry(pointer.topic.clone())
                 .or_default()
@@ -311,11 +343,12 @@ impl Node {
                 }
             }
         }
+        topics.retain(|topic, _| self.allows(caller, Operation::Describe, Resource::Topic(topic)));
         let measure = |(topic, mut rows): (String, BTreeMap<u32, v1::Progress>)| async move {
             let timeout_ms = deadline.remaining_ms();
             let request =
                 v1::OffsetsRequest { topic: topic.clone(), partitions: Vec::new(), timeout_ms };
-            for bounds in self.offsets(request).await?.partitions {
+            for bounds in self.offsets(caller, request).await?.partitions {
                 let row = rows.entry(bounds.partition).or_default();
                 (row.start, row.end, row.frozen) =
                     (bounds.start, bounds.end, bounds.leader.is_none());

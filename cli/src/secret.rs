@@ -1,0 +1,64 @@
+//! Passwords, from a file or a variable.
+//!
+//! Invariant: a password is never a flag's value, so it is in no process list and no `--help`,
+//! and no message quotes it.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// The contents of a small file. `-` is standard input.
+pub fn read_small(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let mut read = |from: &mut dyn Read| from.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+    let size = match path == Path::new("-") {
+        true => read(&mut io::stdin()),
+        false => File::open(path).and_then(|mut file| read(&mut file)),
+    };
+    match size.map_err(|error| format!("cannot read {path:?}: {error}"))? as u64 {
+        ..=MAX_FILE_BYTES => Ok(bytes),
+        _ => Err(format!("{path:?} is too large for a password or a certificate")),
+    }
+}
+
+/// The one line in `file`, which `flag` named, or without a file, the value of `variable`.
+pub fn password(file: Option<&Path>, flag: &str, variable: &str) -> Result<String, String> {
+    let (source, bytes) = match (file, env::var_os(variable)) {
+        (Some(path), _) => (format!("{path:?}"), read_small(path)?),
+        (None, Some(value)) => (variable.to_owned(), value.into_encoded_bytes()),
+        (None, None) => {
+            return Err(format!("a password is needed: give {flag}, or set {variable}"));
+        }
+    };
+    one_line(&bytes).map_err(|fault| format!("the password in {source} {fault}"))
+}
+
+/// What an editor adds to a line is not part of a password. Spaces are.
+fn one_line(bytes: &[u8]) -> Result<String, &'static str> {
+    let text = str::from_utf8(bytes).map_err(|_| "is not UTF-8")?;
+    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+        "" => Err("is empty"),
+        line if line.contains(char::is_control) => Err("is not one line of plain text"),
+        line => Ok(line.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_one_line_however_it_was_saved() {
+        for saved in [" é:1 ", " é:1 \n", "\u{feff} é:1 \r\n\r\n"] {
+            assert_eq!(one_line(saved.as_bytes()).as_deref(), Ok(" é:1 "));
+        }
+        for bad in [&b""[..], b"\n", b"a\nb", b"\xff\xfea\0", b"a\0"] {
+            assert!(one_line(bad).is_err(), "{bad:?}");
+        }
+    }
+}
