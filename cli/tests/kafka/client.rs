@@ -20,8 +20,8 @@ pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
 pub const PATIENCE_MS: i32 = PATIENCE.as_millis() as i32;
 
-pub struct Kafka {
-    pub socket: TcpStream,
+pub struct Kafka<S = TcpStream> {
+    pub socket: S,
     sent: i32,
     received: i32,
 }
@@ -36,7 +36,22 @@ impl Kafka {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self::over(socket)
+    }
+}
+
+impl<S: Read + Write> Kafka<S> {
+    pub fn over(socket: S) -> Self {
         Self { socket, sent: 0, received: 0 }
+    }
+
+    /// The response, or nothing if the node closes the connection. None may be outstanding.
+    #[allow(dead_code)]
+    #[track_caller]
+    pub fn try_call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
+        let frame = encode_request(request, newest::<R>(), 0, "test").into_bytes();
+        self.socket.write_all(&frame).ok()?;
+        Some(decode_response::<R>(self.frame()?, newest::<R>()).unwrap().1)
     }
 
     #[track_caller]

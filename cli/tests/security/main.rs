@@ -1,0 +1,15 @@
+//! TLS, users, ACLs and limits, on real nodes and through every door.
+
+mod doors;
+#[allow(dead_code)]
+#[path = "../kafka/client.rs"]
+mod kafka;
+mod limits;
+mod rights;
+mod rows;
+mod sasl;
+mod secured;
+#[path = "../support/mod.rs"]
+mod support;
+mod table;
+mod tls;

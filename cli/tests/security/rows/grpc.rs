@@ -1,0 +1,78 @@
+//! Every RPC.
+
+use crate::table::{
+    Call,
+    Guard::{self, Hides, Login, Needs, Open},
+    Row,
+};
+
+const TOPIC: &str = r#"{"topic": "orders"}"#;
+const NAME: &str = r#"{"name": "orders"}"#;
+const GROUP: &str = r#"{"group": "billing"}"#;
+const PARTITIONS: &str = r#"{"group": "billing", "partitions": [{"topic": "absent"}]}"#;
+const POINTER: &str = r#"{"group": "billing", "pointers": [{"topic": "orders", "offset": 1}]}"#;
+const ALL_POINTERS: &str = r#"{"group": "billing", "all": true}"#;
+const SEEK: &str = r#"{"group": "billing", "topic": "orders", "latest": true}"#;
+const DESCRIBE_CLUSTER: Guard = Needs(&["describe cluster"]);
+const ALTER_CLUSTER: Guard = Needs(&["alter cluster"]);
+
+#[rustfmt::skip]
+const OWN: &[(&str, &str, Guard)] = &[
+    ("Log/Append", TOPIC, Needs(&["write topic orders"])),
+    ("Log/AppendStream", TOPIC, Needs(&["write topic orders"])),
+    ("Log/Settle", TOPIC, Needs(&["write topic orders"])),
+    ("Log/Read", TOPIC, Needs(&["read topic orders"])),
+    ("Log/Offsets", TOPIC, Needs(&["describe topic orders"])),
+
+    ("Admin/CreateTopic", r#"{"name": "new"}"#, Needs(&["create topic new or create cluster"])),
+    ("Admin/CreateTopic", r#"{"name": "new2", "settings": {"audit.topic": "trail"}}"#,
+        Needs(&["create topic new2 or create cluster", "write topic trail"])),
+    ("Admin/AlterTopic", NAME, Needs(&["alter_configs topic orders"])),
+    ("Admin/AlterTopic", r#"{"name": "orders", "partitions": 1}"#, Needs(&["alter topic orders"])),
+    ("Admin/AlterTopic", r#"{"name": "orders", "partitions": 1, "reset": ["retention.ms"]}"#,
+        Needs(&["alter topic orders", "alter_configs topic orders"])),
+    ("Admin/DeleteTopic", r#"{"name": "absent"}"#, Needs(&["delete topic absent"])),
+    ("Admin/Trim", r#"{"topic": "orders", "before": 0}"#, Needs(&["delete topic orders"])),
+    ("Admin/ListTopics", "{}", Hides("describe topic orders", "orders")),
+    ("Admin/ListTopics", "{}", Hides("all topic orders", "123456789")),
+    ("Admin/DescribeTopic", NAME, Needs(&["describe topic orders"])),
+    ("Admin/Status", "{}", DESCRIBE_CLUSTER),
+    ("Admin/Verify", "{}", ALTER_CLUSTER),
+
+    ("Groups/Join", GROUP, Needs(&["read group billing"])),
+    ("Groups/Sync", GROUP, Needs(&["read group billing"])),
+    ("Groups/Heartbeat", GROUP, Needs(&["read group billing"])),
+    ("Groups/Leave", GROUP, Needs(&["read group billing"])),
+    ("Groups/Commit", POINTER, Needs(&["read group billing", "read topic orders"])),
+    ("Groups/Fetch", PARTITIONS, Needs(&["describe group billing", "describe topic absent"])),
+    ("Groups/Fetch", ALL_POINTERS, Needs(&["describe group billing"])),
+    ("Groups/List", "{}", Hides("describe group billing or describe cluster", "billing")),
+    ("Groups/Describe", GROUP, Needs(&["describe group billing"])),
+    ("Groups/Seek", SEEK, Needs(&["read group billing", "read topic orders"])),
+    ("Groups/Delete", r#"{"group": "absent"}"#, Needs(&["delete group absent"])),
+    ("Groups/DeleteOffsets", PARTITIONS, Needs(&["delete group billing", "read topic absent"])),
+
+    ("Access/SetPassword", r#"{"user": "bob", "password": "x"}"#, ALTER_CLUSTER),
+    ("Access/DeleteUser", r#"{"user": "bob"}"#, ALTER_CLUSTER),
+    ("Access/ListUsers", "{}", DESCRIBE_CLUSTER),
+    ("Access/CreateAcls", "{}", ALTER_CLUSTER),
+    ("Access/DeleteAcls", "{}", ALTER_CLUSTER),
+    ("Access/ListAcls", "{}", DESCRIBE_CLUSTER),
+    ("Access/SetQuota", r#"{"quota": {"user": "bob"}}"#, Needs(&["alter_configs cluster"])),
+    ("Access/ListQuotas", "{}", Needs(&["describe_configs cluster"])),
+];
+
+#[rustfmt::skip]
+const STANDARD: &[(&str, &str, Guard)] = &[
+    ("health.v1.Health/Check", "{}", Open),
+    ("health.v1.Health/Watch", "{}", Open),
+    ("reflection.v1.ServerReflection/ServerReflectionInfo", r#"{"listServices": ""}"#, Login),
+    ("reflection.v1alpha.ServerReflection/ServerReflectionInfo", r#"{"listServices": ""}"#, Login),
+];
+
+pub fn rows() -> Vec<Row> {
+    let within = |package| {
+        move |&(name, json, guard): &_| Row(Call::Grpc(format!("{package}.{name}"), json), guard)
+    };
+    OWN.iter().map(within("asof.v1")).chain(STANDARD.iter().map(within("grpc"))).collect()
+}

@@ -1,0 +1,160 @@
+//! Every Kafka request, at its newest version.
+
+use asof_kafka::*;
+
+use crate::{
+    kafka::{fetching, metadata_of, new_topic, one, production},
+    table::{
+        Call,
+        Guard::{self, Hides, Login, Needs, Open},
+        Row,
+    },
+};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// A message with these fields, each converted to its type, and the defaults for the rest.
+macro_rules! with {
+    ($($type:ident)::+ {$($field:ident: $value:expr),* $(,)?}) => {{
+        let mut message = $($type)::+::default();
+        $(message.$field = $value.into();)*
+        message
+    }};
+}
+
+fn row<R: Request + Sync + 'static>(guard: Guard, request: R) -> Row {
+    let call = move |kafka: &mut crate::kafka::Kafka<_>| {
+        kafka.try_call(&request).map(|response| format!("{response:?}"))
+    };
+    Row(Call::Kafka(R::KEY, Box::new(call)), guard)
+}
+
+/// A list of one default.
+fn any<T: Default>() -> Vec<T> {
+    vec![T::default()]
+}
+
+pub fn rows() -> Vec<Row> {
+    [cluster(), records(), topics(), groups(), access()].into_iter().flatten().collect()
+}
+
+fn cluster() -> Vec<Row> {
+    let broker = with!(describe_configs::Resource { resource_type: BROKER, resource_name: "1" });
+    vec![
+        row(Open, api_versions::Request::default()),
+        row(Open, with!(sasl_handshake::Request { mechanism: "PLAIN" })),
+        row(Login, sasl_authenticate::Request::default()),
+        row(Login, describe_cluster::Request::default()),
+        row(Hides("describe topic orders", "orders"), metadata::Request::default()),
+        row(Needs(&["describe topic orders"]), metadata_of("orders", false)),
+        row(Needs(&["describe topic absent"]), metadata_of("absent", true)),
+        row(
+            Needs(&["describe_configs cluster"]),
+            with!(describe_configs::Request { resources: [broker] }),
+        ),
+    ]
+}
+
+fn records() -> Vec<Row> {
+    let offsets = with!(list_offsets::Topic { name: "orders", partitions: any() });
+    let epochs = with!(offset_for_leader_epoch::Topic { topic: "orders", partitions: any() });
+    let trims = with!(delete_records::Topic { name: "orders", partitions: any() });
+    vec![
+        row(Needs(&["write topic orders"]), production("orders", 0, one("paid"))),
+        row(
+            Needs(&["write topic * or idempotent_write cluster"]),
+            init_producer_id::Request::default(),
+        ),
+        row(Needs(&["read topic orders"]), fetching("orders", &[0], 0)),
+        row(Needs(&["describe topic orders"]), with!(list_offsets::Request { topics: [offsets] })),
+        row(
+            Needs(&["describe topic orders"]),
+            with!(offset_for_leader_epoch::Request { topics: [epochs] }),
+        ),
+        row(Needs(&["delete topic orders"]), with!(delete_records::Request { topics: [trims] })),
+    ]
+}
+
+fn topics() -> Vec<Row> {
+    macro_rules! settings {
+        ($module:ident $name:literal) => {
+            with!($module::Request {
+                resources: [with!($module::Resource {
+                    resource_type: TOPIC,
+                    resource_name: $name
+                })]
+            })
+        };
+    }
+    let absent = with!(delete_topics::Topic { name: "absent".to_owned() });
+    let grown = with!(create_partitions::Topic { name: "orders", count: 2 });
+    vec![
+        row(
+            Needs(&["create topic made or create cluster"]),
+            with!(create_topics::Request { topics: [new_topic("made", 1, 1, &[])] }),
+        ),
+        row(Needs(&["delete topic absent"]), with!(delete_topics::Request { topics: [absent] })),
+        row(Needs(&["alter topic orders"]), with!(create_partitions::Request { topics: [grown] })),
+        row(Needs(&["describe_configs topic orders"]), settings!(describe_configs "orders")),
+        row(Needs(&["alter_configs topic made"]), settings!(alter_configs "made")),
+        row(Needs(&["alter_configs topic made"]), settings!(incremental_alter_configs "made")),
+    ]
+}
+
+fn groups() -> Vec<Row> {
+    const MEMBER: Guard = Needs(&["read group billing"]);
+    const DESCRIBE: Guard = Needs(&["describe group billing"]);
+    let billing = || ["billing".to_owned()];
+    let commit = with!(offset_commit::Topic { name: "orders", partitions: any() });
+    let asked = with!(offset_fetch::Topic { name: "orders", partition_indexes: [0] });
+    let asked = with!(offset_fetch::Group { group_id: "billing", topics: vec![asked] });
+    let unset = with!(offset_delete::Topic { name: "absent", partitions: any() });
+    vec![
+        row(DESCRIBE, with!(find_coordinator::Request { coordinator_keys: billing() })),
+        row(MEMBER, with!(join_group::Request { group_id: "billing" })),
+        row(MEMBER, with!(sync_group::Request { group_id: "billing" })),
+        row(MEMBER, with!(heartbeat::Request { group_id: "billing" })),
+        row(MEMBER, with!(leave_group::Request { group_id: "billing" })),
+        row(
+            Needs(&["read group billing", "read topic orders"]),
+            with!(offset_commit::Request { group_id: "billing", topics: [commit] }),
+        ),
+        row(
+            Needs(&["describe group billing", "describe topic orders"]),
+            with!(offset_fetch::Request { groups: [asked] }),
+        ),
+        row(
+            Needs(&["delete group billing", "read topic absent"]),
+            with!(offset_delete::Request { group_id: "billing", topics: [unset] }),
+        ),
+        row(DESCRIBE, with!(describe_groups::Request { groups: billing() })),
+        row(
+            Hides("describe group billing or describe cluster", "billing"),
+            list_groups::Request::default(),
+        ),
+        row(
+            Needs(&["delete group absent"]),
+            with!(delete_groups::Request { groups_names: ["absent".to_owned()] }),
+        ),
+    ]
+}
+
+fn access() -> Vec<Row> {
+    const DESCRIBE: Guard = Needs(&["describe cluster"]);
+    const ALTER: Guard = Needs(&["alter cluster"]);
+    let user = with!(alter_client_quotas::Entity { entity_type: "user" });
+    let quota = with!(alter_client_quotas::Entry { entity: [user] });
+    vec![
+        row(DESCRIBE, describe_acls::Request::default()),
+        row(ALTER, with!(create_acls::Request { creations: any() })),
+        row(ALTER, with!(delete_acls::Request { filters: any() })),
+        row(DESCRIBE, describe_user_scram_credentials::Request::default()),
+        row(ALTER, with!(alter_user_scram_credentials::Request { deletions: any() })),
+        row(Needs(&["describe_configs cluster"]), describe_client_quotas::Request::default()),
+        row(
+            Needs(&["alter_configs cluster"]),
+            with!(alter_client_quotas::Request { entries: [quota] }),
+        ),
+    ]
+}

@@ -1,0 +1,22 @@
+//! The table: each request, and what it needs.
+//!
+//! Requests name the topic `orders` and the group `billing`, which exist, unless they would
+//! destroy them.
+
+mod grpc;
+mod http;
+mod kafka;
+
+pub use self::http::fill;
+use crate::{secured::Secured, table::Row};
+
+/// Makes what the rows speak of.
+pub fn furnish(cluster: &Secured) {
+    cluster.admin("topic create orders --set retention.bytes=123456789").ok();
+    cluster.admin("produce orders").input("paid\n").ok();
+    cluster.admin("group seek billing orders --to latest").ok();
+}
+
+pub fn all() -> Vec<Row> {
+    [grpc::rows(), kafka::rows(), http::rows()].into_iter().flatten().collect()
+}
