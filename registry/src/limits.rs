@@ -10,12 +10,12 @@ pub const MAX_TOTAL_BYTES: usize = 4 << 20;
 pub const MAX_REFERENCES: usize = 100;
 /// The types, fields, symbols and subschemas in a schema and its references.
 pub const MAX_PARTS: usize = 50_000;
-/// The length of an Avro or Protobuf full name, or of a JSON Schema URI.
+/// The length of a full name, of a property's name, or of a URI.
 pub const MAX_NAME_BYTES: usize = 512;
 /// The nesting of objects and arrays in a JSON text, and of values in a record.
 pub const MAX_DEPTH: usize = 100;
 /// The nesting of brackets in a `.proto` file.
-pub const MAX_PROTO_DEPTH: usize = 32;
+pub const MAX_PROTO_DEPTH: usize = 31;
 /// The length of a chain of `$ref`s and combinators that applies to one JSON value.
 pub const MAX_CHAIN: usize = 32;
 /// The subschemas that apply to one JSON value.

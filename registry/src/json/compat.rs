@@ -11,7 +11,7 @@ use jsonschema::json::cmp;
 use serde_json::Value;
 
 use super::Json;
-use super::keywords::{Types, types};
+use super::bounds::{Types, types};
 use super::shape::{Holds, Sub, holds, weight};
 use crate::compat::Finding;
 use crate::limits::{Budget, MAX_COMPARISON_STEPS};
@@ -71,6 +71,7 @@ pub(super) struct Comparison {
 
 impl Comparison {
     pub fn compare(&mut self, writer: Sub<'_>, reader: Sub<'_>) -> Findings {
+        let (writer, reader) = (writer.followed(), reader.followed());
         let pair = (writer.value as *const _, reader.value as *const _);
         if let Some(findings) = self.failed.get(&pair) {
             self.budget.spend(findings.len());
@@ -140,6 +141,7 @@ impl Comparison {
         among: Types,
         mut read: Vec<Term<'a>>,
     ) -> Findings {
+        self.budget.spend(branches.len() / 8);
         read.retain(|&ours| !written.iter().any(|&theirs| self.same_union(theirs, ours)));
         let forks = |terms: &[Term<'_>], kind: &str| {
             terms.iter().any(|term| match *term {
@@ -177,6 +179,7 @@ impl Comparison {
                 }
                 Term::Union(reader, keyword) => {
                     let branches = reader.all(keyword);
+                    self.budget.spend(branches.len() / 8);
                     let lost = possible.each().map(|one| self.some_branch(written, one, &branches));
                     findings
                         .extend(lost.into_iter().find(|lost| !lost.is_empty()).unwrap_or_default());

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::resolve::{Index, Place};
 use super::shape::{self, Holds, IN_PLACE, holds};
 use crate::SchemaError;
-use crate::limits::Parts;
+use crate::limits::{Parts, check_name};
 
 /// A subschema nested deeper becomes a definition, which the validator compiles off the stack.
 const MAX_INLINE_DEPTH: usize = 6;
@@ -152,6 +152,7 @@ impl<'a> Flattener<'a> {
             }
             "dependencies" => {
                 for (name, needs) in value.as_object().ok_or_else(|| malformed(keyword))? {
+                    check_name(name)?;
                     let (keyword, needs) = match needs {
                         Value::Array(_) => ("dependentRequired", self.data(needs)?),
                         _ => ("dependentSchemas", self.schema(&place.enter(needs)?, depth + 1)?),
@@ -183,6 +184,7 @@ impl<'a> Flattener<'a> {
                 items.iter().map(lower).collect::<Result<_, _>>()?
             }
             (Holds::Named, Value::Object(members)) => {
+                members.keys().try_for_each(|name| check_name(name))?;
                 let member = |(name, inner): (&String, _)| Ok((name.clone(), lower(inner)?));
                 Value::Object(members.iter().map(member).collect::<Result<_, SchemaError>>()?)
             }

@@ -3,6 +3,7 @@
 //! A schema and its references are rewritten as one flat 2020-12 document, which both validation
 //! and comparison use. Invariant: the validator sees no URI, so there is nothing it could fetch.
 
+mod bounds;
 mod compat;
 mod flatten;
 mod keywords;

@@ -99,6 +99,12 @@ impl<'a> Sub<'a> {
         members.map(move |(name, value)| (name, self.with(value)))
     }
 
+    /// The subschema that this one stands for, if it is just a `$ref`.
+    pub fn followed(self) -> Self {
+        let is_bare = self.value.as_object().is_some_and(|members| members.len() == 1);
+        self.target().filter(|_| is_bare).map_or(self, Self::followed)
+    }
+
     pub fn target(self) -> Option<Self> {
         self.of.defs.get(target(self.value)?).map(|value| self.with(value))
     }

@@ -23,7 +23,7 @@ use crate::{Reference, SchemaError};
 /// What Confluent calls the schema's own file.
 const MAIN: &str = "default";
 /// Finding an error's line takes time in proportion to the file, and there may be thousands.
-const MAX_LOCATED_BYTES: usize = 64 << 10;
+const MAX_LOCATED_BYTES: usize = 16 << 10;
 /// The files that one passes on by `import public`, counted once for each route to them.
 const MAX_PUBLIC_IMPORTS: usize = 100;
 

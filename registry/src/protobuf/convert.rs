@@ -10,15 +10,21 @@ use serde_json::ser::Formatter;
 
 use super::{Protobuf, join};
 use crate::limits::{MAX_CONVERTED_BYTES, MAX_DEPTH};
-use crate::wire::{Cursor, put_zigzag};
+use crate::wire::put_zigzag;
 use crate::{PayloadError, json_text};
 
 impl Protobuf {
     pub fn decode(&self, body: &[u8]) -> Result<String, PayloadError> {
-        self.validate(body)?;
-        let mut input = Cursor(body);
-        let of = self.layout.select(&mut input)?.descriptor.clone();
-        let message = DynamicMessage::decode(of, input.0).map_err(PayloadError::new)?;
+        // KafkaJS's serializer writes the first message with no index before it.
+        let indexed;
+        let (of, bytes) = match self.open(body) {
+            Ok(opened) => opened,
+            Err(error) => {
+                indexed = [&[0], body].concat();
+                self.open(&indexed).map_err(|_| error)?
+            }
+        };
+        let message = DynamicMessage::decode(of.clone(), bytes).map_err(PayloadError::new)?;
         let options = SerializeOptions::new()
             .use_proto_field_name(true)
             .stringify_64_bit_integers(false)

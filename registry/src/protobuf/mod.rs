@@ -11,6 +11,7 @@ mod guard;
 mod print;
 mod read;
 mod reflect;
+mod scope;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -10,15 +10,12 @@ use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
 use prost_reflect::{DescriptorPool, DynamicMessage, FileDescriptor, Value};
 
 use super::join;
-use super::reflect::{Part, quote};
+use super::reflect::{Part, quote, repeated_name_bytes};
+use super::scope::{shortest, symbols};
 use crate::SchemaError;
+use crate::limits::MAX_SCHEMA_BYTES;
 
 const MAX_FIELD_NUMBER: i32 = (1 << 29) - 1;
-
-/// Words that mean something else where a type's name may start.
-const KEYWORDS: &str = "bool bytes double enum extend extensions fixed32 fixed64 float group int32 \
-    int64 map message oneof option optional repeated required reserved sfixed32 sfixed64 sint32 \
-    sint64 stream string uint32 uint64";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Style {
@@ -43,6 +40,11 @@ pub(super) fn descriptor(
     let of = pool.get_message_by_name("google.protobuf.FileDescriptorProto");
     let of = of.ok_or_else(|| SchemaError::new("descriptor.proto is missing"))?;
     let file = DynamicMessage::decode(of, encoded).map_err(SchemaError::new)?;
+    if repeated_name_bytes(&file) > MAX_SCHEMA_BYTES {
+        return Err(SchemaError::new(format_args!(
+            "the options as text pass the limit of {MAX_SCHEMA_BYTES} bytes"
+        )));
+    }
     let file = Part(&file);
     let mut printer = Printer {
         style,
@@ -56,40 +58,11 @@ pub(super) fn descriptor(
     Ok(printer.out)
 }
 
-/// Every full name that could hide another of the same last part.
-fn symbols(pool: &DescriptorPool) -> BTreeSet<String> {
-    let mut symbols = BTreeSet::new();
-    for file in pool.files() {
-        symbols.extend(scopes(file.package_name()).map(str::to_owned));
-    }
-    for message in pool.all_messages() {
-        symbols.insert(message.full_name().to_owned());
-        symbols.extend(message.fields().map(|field| field.full_name().to_owned()));
-        symbols.extend(message.oneofs().map(|oneof| oneof.full_name().to_owned()));
-    }
-    for one in pool.all_enums() {
-        symbols.insert(one.full_name().to_owned());
-        symbols.extend(one.values().map(|value| value.full_name().to_owned()));
-    }
-    for service in pool.services() {
-        symbols.insert(service.full_name().to_owned());
-        symbols.extend(service.methods().map(|method| method.full_name().to_owned()));
-    }
-    symbols.extend(pool.all_extensions().map(|extension| extension.full_name().to_owned()));
-    symbols
-}
-
-/// `scope` and those around it, out to the root.
-fn scopes(scope: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(scope), |scope| {
-        (!scope.is_empty()).then(|| scope.rsplit_once('.').map_or("", |(outer, _)| outer))
-    })
-}
-
 struct Printer<'a> {
     style: Style,
     package: &'a str,
     proto3: bool,
+    /// Empty to leave names as they are.
     symbols: BTreeSet<String>,
     depth: usize,
     out: String,
@@ -304,22 +277,7 @@ impl<'a> Printer<'a> {
     /// The type that `part` names under `key`, spelt to mean the same from inside `scope`.
     fn type_name(&self, scope: &str, part: Part<'_>, key: &str) -> String {
         let absolute = part.text(key).unwrap_or_default();
-        let Some(full) = absolute.strip_prefix('.').filter(|_| self.style != Style::Qualified)
-        else {
-            return absolute.to_owned();
-        };
-        let bases =
-            scopes(scope).filter(|base| base.len() >= self.package.len() || base.is_empty());
-        let mut spellings = bases.filter_map(|base| match base {
-            "" => Some((base, full)),
-            _ => Some((base, full.strip_prefix(base)?.strip_prefix('.')?)),
-        });
-        let clear = spellings.find(|(base, name)| {
-            let first = name.split('.').next().unwrap_or_default();
-            let found = scopes(scope).find(|scope| self.symbols.contains(&join(scope, first)));
-            found == Some(base) && KEYWORDS.split(' ').all(|keyword| keyword != first)
-        });
-        clear.map_or(absolute, |(_, name)| name).to_owned()
+        shortest(absolute, scope, self.package, &self.symbols).to_owned()
     }
 
     /// A message's ranges end one `past` their last number, and an enum's do not.

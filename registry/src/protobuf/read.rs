@@ -25,8 +25,8 @@ pub(super) struct Layout {
     top: Vec<usize>,
 }
 
-pub(super) struct Message {
-    pub descriptor: MessageDescriptor,
+struct Message {
+    descriptor: MessageDescriptor,
     /// In order of number.
     fields: Vec<Field>,
     required: Vec<u64>,
@@ -82,13 +82,9 @@ impl Layout {
     }
 
     /// Reads the message indexes that `input` starts with.
-    pub fn select(&self, input: &mut Cursor<'_>) -> Result<&Message, PayloadError> {
-        let unknown = || {
-            PayloadError::new(
-                "the message indexes after the schema id are missing, or name no message of the \
-                 schema",
-            )
-        };
+    fn select(&self, input: &mut Cursor<'_>) -> Result<&Message, PayloadError> {
+        let unknown =
+            || PayloadError::new("no message index follows the schema id, or it names no message");
         let count = input.zigzag().map_err(|_| unknown())?;
         if !(0..=MAX_PROTO_DEPTH as i64).contains(&count) {
             return Err(unknown());
@@ -200,9 +196,19 @@ impl Message {
 
 impl Protobuf {
     pub fn validate(&self, body: &[u8]) -> Result<(), PayloadError> {
+        self.open(body).map(drop)
+    }
+
+    /// The type and the bytes of the valid message in `body`.
+    pub(super) fn open<'a>(
+        &self,
+        body: &'a [u8],
+    ) -> Result<(&MessageDescriptor, &'a [u8]), PayloadError> {
         let mut input = Cursor(body);
         let message = self.layout.select(&mut input)?;
-        self.layout.fields(Some(message), &mut input, None, 0)
+        let bytes = input.0;
+        self.layout.fields(Some(message), &mut input, None, 0)?;
+        Ok((&message.descriptor, bytes))
     }
 }
 

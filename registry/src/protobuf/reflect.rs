@@ -67,6 +67,21 @@ fn settings(message: &DynamicMessage, brackets: (char, char)) -> Vec<(String, St
     settings
 }
 
+/// Text spells an option's name out for every value. This is what the long names would add up to.
+pub(super) fn repeated_name_bytes(message: &DynamicMessage) -> usize {
+    fn of(name: &str, value: &Value) -> usize {
+        let own = name.len().saturating_sub(32);
+        match value {
+            Value::Message(message) => own + repeated_name_bytes(message),
+            Value::List(items) => items.iter().map(|item| of(name, item)).sum(),
+            Value::Map(entries) => entries.values().map(|value| of(name, value)).sum(),
+            _ => own,
+        }
+    }
+    let fields = message.fields().map(|(field, value)| of(field.name(), value));
+    fields.chain(message.extensions().map(|(field, value)| of(field.full_name(), value))).sum()
+}
+
 /// One literal for each value that a field holds.
 fn literals(value: &Value, kind: &Kind) -> Vec<String> {
     let literal = match value {
