@@ -1,7 +1,7 @@
 //! A node on a real disk and real sockets.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     net::SocketAddr,
     path::PathBuf,
@@ -11,14 +11,14 @@ use std::{
 
 use asof_log::{OpenError, Options, RealDisk, Store, Worker, WorkerThreads};
 use asof_proto::NodeId;
-use asof_raft::{Env, Fault, HostConfig, IdentityError, Pipe};
+use asof_raft::{Contact, Env, Fault, HostConfig, IdentityError, PeerAddress, Pipe};
 use futures_util::{
     FutureExt,
     future::{BoxFuture, join3},
 };
 use tokio::{
     net::{TcpListener, lookup_host},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -30,6 +30,8 @@ use crate::{
 
 /// How long clients get to read their last responses.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a node waits for its own name to resolve, which at first boot it may not.
+const NAME_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How to run a node.
 #[derive(Clone, Debug)]
@@ -39,11 +41,20 @@ pub struct Config {
     pub id: NodeId,
     /// Its data directory, which is created if need be.
     pub data: PathBuf,
-    /// HOST:PORT of every node's peer listener, this one's included. Empty: a cluster of one.
+    /// HOST:PORT of each founder's peer listener. A node that is not among them joins them.
+    /// Empty, as is `join`: a cluster of one.
     pub peers: BTreeMap<NodeId, String>,
+    /// HOST:PORT of the peer listeners of any nodes whose cluster this one is to join.
+    pub join: Vec<String>,
+    /// HOST:PORT that peers are told to use, if not this node's entry in `peers`.
+    pub peer_advertise: Option<String>,
+    /// If the cluster has removed this node, set its files aside and join as a new one.
+    pub rejoin: bool,
+    /// A partition's replicas are put in different racks, as far as there are any.
+    pub rack: Option<String>,
     /// HOST:PORT to serve clients on.
     pub listen: String,
-    /// HOST:PORT to serve peers on, if not this node's entry in `peers`.
+    /// HOST:PORT to serve peers on, if not the address that they use.
     pub peer_listen: Option<String>,
     /// The host that clients are told to reach this node at, if not that of `listen`.
     pub advertise_host: Option<String>,
@@ -74,6 +85,10 @@ impl Config {
             id,
             data: data.into(),
             peers: BTreeMap::new(),
+            join: Vec::new(),
+            peer_advertise: None,
+            rejoin: false,
+            rack: None,
             listen: "127.0.0.1:7400".to_owned(),
             peer_listen: None,
             advertise_host: None,
@@ -96,11 +111,40 @@ impl Config {
         options
     }
 
+    /// Where peers reach this node, if it is to have any.
+    fn peer_address(&self) -> Option<&String> {
+        self.peer_advertise.as_ref().or(self.peers.get(&self.id))
+    }
+
+    fn has_peers(&self) -> bool {
+        !self.join.is_empty() || self.peers.keys().any(|&node| node != self.id)
+    }
+
+    fn founders(&self) -> BTreeSet<NodeId> {
+        let mut founders: BTreeSet<NodeId> = self.peers.keys().copied().collect();
+        if !self.join.is_empty() {
+            founders.remove(&self.id);
+        } else if founders.is_empty() {
+            founders.insert(self.id);
+        }
+        founders
+    }
+
+    fn contact(&self) -> Contact {
+        let text = self.peer_address().cloned().unwrap_or_default();
+        Contact {
+            own: PeerAddress { text, overrides: self.peer_advertise.is_some() },
+            peers: self.peers.clone(),
+            seeds: self.join.clone(),
+            rack: self.rack.clone().unwrap_or_default(),
+        }
+    }
+
     /// What clients are told of a listener that was asked for `listen` and got `bound`.
     fn advertised(&self, listen: &str, bound: SocketAddr) -> String {
         let host_of = |address: &str| Some(address.rsplit_once(':')?.0.to_owned());
         let host = self.advertise_host.clone().or_else(|| match bound.ip().is_unspecified() {
-            true => host_of(self.peers.get(&self.id)?),
+            true => host_of(self.peer_address()?),
             false => host_of(listen),
         });
         match host.as_deref().unwrap_or("localhost") {
@@ -116,8 +160,8 @@ impl Config {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
-    /// Its id is missing from the peers.
-    #[error("--peers does not name this node, {0}")]
+    /// It has peers, and no address to give them.
+    #[error("--peers does not name this node, {0}, so it needs --peer-advertise")]
     NotAPeer(NodeId),
     /// A listener could not be opened.
     #[error("cannot listen on {address:?} ({flag}): {cause}")]
@@ -186,8 +230,8 @@ pub struct Server {
 impl Server {
     /// Opens the directory and the listeners. The cluster forms once the node runs.
     pub async fn start(config: Config) -> Result<Self, StartError> {
-        let own_entry = config.peers.get(&config.id);
-        if own_entry.is_none() && !config.peers.is_empty() {
+        let own_entry = config.peer_address();
+        if own_entry.is_none() && config.has_peers() {
             return Err(StartError::NotAPeer(config.id));
         }
         let security = &config.security;
@@ -209,13 +253,17 @@ impl Server {
         let http = listen(Port::Http, "--http-listen", &config.http_listen).await?;
         let peers = match (&config.peer_listen, own_entry) {
             (Some(address), Some(_)) => Some(listen(Port::Peer, "--peer-listen", address).await?.0),
-            (None, Some(address)) => Some(listen(Port::Peer, "--peers", address).await?.0),
+            (None, Some(address)) => {
+                wait_for_name(address).await;
+                let flag =
+                    if config.peer_advertise.is_some() { "--peer-advertise" } else { "--peers" };
+                Some(listen(Port::Peer, flag, address).await?.0)
+            }
             (_, None) => None,
         };
 
-        let has_peers = config.peers.len() > 1;
         let (store, worker, lost_its_files) =
-            open_store(disk, config.store_options(), has_peers).map_err(|e| bad_data(e.into()))?;
+            open_store(disk, &config).map_err(|e| bad_data(e.into()))?;
         let threads = worker.spawn().map_err(|e| bad_data(e.into()))?;
         let view = View::on_disk(&config.data.join("view")).unwrap_or_else(|error| {
             tracing::warn!(
@@ -225,13 +273,14 @@ impl Server {
         });
         let host = HostConfig {
             node: config.id,
-            nodes: config.peers.keys().copied().chain([config.id]).collect(),
+            nodes: config.founders(),
             client_address: config.advertised(&config.listen, address),
             kafka_address: (config.kafka_advertise.clone())
                 .unwrap_or_else(|| config.advertised(&config.kafka_listen, kafka_address)),
             lost_its_files,
+            contact: config.contact(),
         };
-        let system = System(config.peers.clone(), certificates.clone());
+        let system = System(certificates.clone());
         match Node::start(host, store, view, Arc::new(system)).await {
             Ok(node) => {
                 if let Some(admin) = &security.admin {
@@ -333,33 +382,43 @@ async fn listen(
     Ok((Listener::new(port, tcp, security, certificates), bound))
 }
 
-/// Also says whether the node's files had to be set aside, which is worth doing only if
-/// there are peers to learn everything from again.
-fn open_store(
-    disk: Arc<RealDisk>,
-    options: Options,
-    has_peers: bool,
-) -> Result<(Store, Worker, bool), OpenError> {
-    let open = || Store::open(disk.clone(), options.clone());
-    match open() {
-        Err(OpenError::ManifestLost) if has_peers => {
-            let aside = Store::set_aside(&*disk)?;
-            tracing::error!(
-                "both copies of the manifest are lost; the other files are now in {aside}"
-            );
-            open().map(|(store, worker)| (store, worker, true))
-        }
-        opened => opened.map(|(store, worker)| (store, worker, false)),
+async fn wait_for_name(address: &str) {
+    if let Err(error) = lookup_host(address).await {
+        tracing::warn!("waiting for this node's own name, {address}, to resolve: {error}");
+        let resolved = async {
+            while lookup_host(address).await.is_err() {
+                sleep(Duration::from_millis(250)).await;
+            }
+        };
+        drop(timeout(NAME_TIMEOUT, resolved).await);
     }
 }
 
-/// The real world, with each peer's address and what to show it.
-struct System(BTreeMap<NodeId, String>, Arc<Certificates>);
+/// Also says whether the node's files had to be set aside, which is worth doing only if
+/// there are peers to learn everything from again.
+fn open_store(disk: Arc<RealDisk>, config: &Config) -> Result<(Store, Worker, bool), OpenError> {
+    let open = || Store::open(disk.clone(), config.store_options());
+    let cause = match open() {
+        Err(OpenError::ManifestLost) if config.has_peers() => {
+            "both copies of the manifest are lost"
+        }
+        Ok((store, worker)) if config.rejoin && asof_raft::is_removed(&store.node_state()) => {
+            worker.close()?;
+            "this node was removed from its cluster, and joins it as a new one"
+        }
+        opened => return opened.map(|(store, worker)| (store, worker, false)),
+    };
+    let aside = Store::set_aside(&*disk)?;
+    tracing::error!("{cause}; its files are now in {aside}");
+    open().map(|(store, worker)| (store, worker, true))
+}
+
+/// The real world, with what to show a peer.
+struct System(Arc<Certificates>);
 
 impl Env for System {
-    fn dial(&self, node: NodeId) -> BoxFuture<'static, io::Result<Pipe>> {
-        asof_raft::grpc::dial(self.0.get(&node).cloned().unwrap_or_default(), self.1.dialler())
-            .boxed()
+    fn dial(&self, _: Option<NodeId>, address: &str) -> BoxFuture<'static, io::Result<Pipe>> {
+        asof_raft::grpc::dial(address.to_owned(), self.0.dialler()).boxed()
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {

@@ -21,7 +21,8 @@ pub struct Pipe {
 /// What a simulator replaces.
 pub trait Env: Send + Sync + 'static {
     /// Connects to another node, which must pass its end to [`crate::Host::accept`].
-    fn dial(&self, node: NodeId) -> BoxFuture<'static, io::Result<Pipe>>;
+    /// Its id is unknown if its address was given to join through.
+    fn dial(&self, node: Option<NodeId>, address: &str) -> BoxFuture<'static, io::Result<Pipe>>;
 
     /// Runs disk I/O where it cannot hold up other tasks.
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);

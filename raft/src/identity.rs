@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use asof_proto::NodeId;
 use prost::Message;
 
-use crate::{ReplicaId, wire};
+use crate::{LEVEL, ReplicaId, wire};
 
 /// The record of a cluster's forming.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,10 +18,12 @@ pub struct Founding {
     pub cluster: u64,
     /// In order of node id.
     pub founders: Vec<ReplicaId>,
+    /// What all of them understood.
+    pub level: u32,
 }
 
 impl Founding {
-    fn nodes(&self) -> BTreeSet<NodeId> {
+    pub(crate) fn nodes(&self) -> BTreeSet<NodeId> {
         self.founders.iter().map(|founder| founder.node).collect()
     }
 }
@@ -32,6 +34,9 @@ pub(crate) struct Identity {
     pub generation: u64,
     pub founding: Option<Founding>,
     pub veteran: bool,
+    pub level: u32,
+    pub removed: bool,
+    pub given_up: BTreeSet<ReplicaId>,
 }
 
 /// A data directory that this node must not use.
@@ -63,6 +68,19 @@ pub(crate) fn list(nodes: &BTreeSet<NodeId>) -> String {
 }
 
 impl Identity {
+    pub(crate) fn new(replica: ReplicaId, generation: u64) -> Self {
+        let (founding, given_up) = (None, BTreeSet::new());
+        Self {
+            replica,
+            generation,
+            founding,
+            veteran: false,
+            level: LEVEL,
+            removed: false,
+            given_up,
+        }
+    }
+
     pub(crate) fn cluster(&self) -> Option<u64> {
         self.founding.as_ref().map(|founding| founding.cluster)
     }
@@ -71,17 +89,19 @@ impl Identity {
         Ok((!state.is_empty()).then(|| wire::Identity::decode(state)).transpose()?.map(Self::from))
     }
 
-    /// Checks a stored identity against how the node was started.
+    /// Checks a stored identity against how the node was started. A node that `joins` finds
+    /// its peers whoever they now are.
     pub(crate) fn check(
         &self,
         node: NodeId,
         nodes: &BTreeSet<NodeId>,
+        joins: bool,
     ) -> Result<(), IdentityError> {
         if self.replica.node != node {
             return Err(IdentityError::OtherNode(self.replica.node));
         }
         match self.founding.as_ref().map(Founding::nodes) {
-            Some(founded) if founded != *nodes => {
+            Some(founded) if !joins && founded != *nodes => {
                 Err(IdentityError::OtherNodes { founded, configured: nodes.clone() })
             }
             _ => Ok(()),
@@ -100,13 +120,14 @@ impl Identity {
             // Peers that disagree sort it out first: the odd one stops.
             return known.all(|other| other == first).then(|| first.clone());
         }
-        let everyone = || met.values().chain([self]);
+        let everyone = || met.values().chain([self]).filter(|it| nodes.contains(&it.replica.node));
         let founds = nodes.first() == Some(&self.replica.node)
             && everyone().count() == nodes.len()
             && everyone().all(|node| !node.veteran);
         founds.then(|| {
             let founders: BTreeSet<ReplicaId> = everyone().map(|node| node.replica).collect();
-            Founding { cluster: new_cluster(), founders: founders.into_iter().collect() }
+            let level = everyone().map(|node| node.level).min().unwrap_or(0);
+            Founding { cluster: new_cluster(), founders: founders.into_iter().collect(), level }
         })
     }
 
@@ -128,7 +149,13 @@ pub fn describe_identity(node_state: &[u8]) -> Option<String> {
         }
         None => "no cluster yet".to_owned(),
     };
-    Some(format!("node {node}, incarnation {incarnation:016x}, {cluster}"))
+    let removed = if identity.removed { ", removed" } else { "" };
+    Some(format!("node {node}, incarnation {incarnation:016x}, {cluster}{removed}"))
+}
+
+/// Whether a store's node state is that of a node that its cluster has removed.
+pub fn is_removed(node_state: &[u8]) -> bool {
+    Identity::decode(node_state).is_ok_and(|identity| identity.is_some_and(|it| it.removed))
 }
 
 impl From<wire::Identity> for Identity {
@@ -139,8 +166,12 @@ impl From<wire::Identity> for Identity {
             founding: identity.founding.map(|founding| Founding {
                 cluster: founding.cluster,
                 founders: founding.founders.into_iter().map(Into::into).collect(),
+                level: founding.level,
             }),
             veteran: identity.veteran,
+            level: identity.level,
+            removed: identity.removed,
+            given_up: identity.given_up.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -153,8 +184,12 @@ impl From<&Identity> for wire::Identity {
             founding: identity.founding.as_ref().map(|founding| wire::Founding {
                 cluster: founding.cluster,
                 founders: founding.founders.iter().copied().map(Into::into).collect(),
+                level: founding.level,
             }),
             veteran: identity.veteran,
+            level: identity.level,
+            removed: identity.removed,
+            given_up: identity.given_up.iter().copied().map(Into::into).collect(),
         }
     }
 }
@@ -165,12 +200,12 @@ mod tests {
 
     fn empty(node: u32) -> Identity {
         let replica = ReplicaId { node: NodeId(node), incarnation: u64::from(node) * 10 };
-        Identity { replica, generation: 0, founding: None, veteran: false }
+        Identity::new(replica, 0)
     }
 
     fn member(node: u32, cluster: u64) -> Identity {
         let founders = (1..=3).map(|node| empty(node).replica).collect();
-        Identity { founding: Some(Founding { cluster, founders }), ..empty(node) }
+        Identity { founding: Some(Founding { cluster, founders, level: LEVEL }), ..empty(node) }
     }
 
     fn met(peers: &[Identity]) -> BTreeMap<NodeId, Identity> {
@@ -186,6 +221,18 @@ mod tests {
         assert_eq!(form(&empty(1), &[empty(2), empty(3)]), member(1, 7).founding);
         assert_eq!(form(&empty(1), &[empty(2)]), None);
         assert_eq!(form(&empty(2), &[empty(1), empty(3)]), None);
+    }
+
+    #[test]
+    fn a_cluster_is_founded_at_the_level_of_its_oldest_release() {
+        let old = Identity { level: 0, ..empty(3) };
+        assert_eq!(form(&empty(1), &[empty(2), old]).unwrap().level, 0);
+    }
+
+    #[test]
+    fn a_node_that_joins_does_not_stand_in_for_a_founder() {
+        assert_eq!(form(&empty(1), &[empty(2), empty(4)]), None);
+        assert_eq!(form(&empty(4), &[empty(1), empty(2), empty(3)]), None);
     }
 
     #[test]

@@ -1,5 +1,4 @@
-//! Who belongs to a group, what counts as a quorum, and how a member that lost its disk
-//! is replaced. No I/O.
+//! Who belongs to a group, and what counts as a quorum. No I/O.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -27,17 +26,6 @@ pub struct Members {
     /// The voters. Two sets while one replaces the other.
     pub(crate) configs: Vec<BTreeSet<ReplicaId>>,
     pub(crate) learners: BTreeSet<ReplicaId>,
-}
-
-/// One step towards a membership in which every member is its node's live incarnation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Change {
-    AddLearner(ReplicaId),
-    RemoveLearner(ReplicaId),
-    /// Wait until this learner has the whole history, then make these the voters.
-    Promote(ReplicaId, BTreeSet<ReplicaId>),
-    /// Complete a replacement that an earlier leader began.
-    Finish(BTreeSet<ReplicaId>),
 }
 
 impl Members {
@@ -78,29 +66,6 @@ impl Members {
         let all = self.all();
         !all.contains(&replica) || all.iter().any(|m| m.node == replica.node && *m != replica)
     }
-
-    /// What the leader should do next, given the incarnation of each node that is up.
-    pub(crate) fn next_change(&self, live: impl Fn(NodeId) -> Option<ReplicaId>) -> Option<Change> {
-        let voters = match self.configs.as_slice() {
-            [voters] => voters,
-            joint => return joint.last().cloned().map(Change::Finish),
-        };
-        let all = self.all();
-        let (stale, successor) = all
-            .iter()
-            .filter_map(|&member| Some((member, live(member.node)?)))
-            .filter(|(member, successor)| member != successor)
-            // Voters come last, so that waiting for a promotion holds up no other step.
-            .min_by_key(|(member, successor)| voters.contains(member) && all.contains(successor))?;
-        Some(if !all.contains(&successor) {
-            Change::AddLearner(successor)
-        } else if voters.contains(&stale) {
-            let replace = |&voter| if voter == stale { successor } else { voter };
-            Change::Promote(successor, voters.iter().map(replace).collect())
-        } else {
-            Change::RemoveLearner(stale)
-        })
-    }
 }
 
 #[cfg(test)]
@@ -114,36 +79,20 @@ mod tests {
     const B: ReplicaId = id(2, 0);
     const C: ReplicaId = id(3, 0);
     const B2: ReplicaId = id(2, 2);
-    const B3: ReplicaId = id(2, 3);
-
-    fn next(members: &Members, live: &[ReplicaId]) -> Option<Change> {
-        members.next_change(|node| live.iter().copied().find(|replica| replica.node == node))
-    }
 
     #[test]
-    fn a_wiped_voter_is_replaced_by_way_of_a_learner() {
-        let whole = Members::new([A, B, C], []);
-        assert_eq!(next(&whole, &[A, B, C]), None);
-        assert_eq!(next(&whole, &[A, C]), None, "a node that is only down keeps its place");
-        assert_eq!(next(&whole, &[A, B2, C]), Some(Change::AddLearner(B2)));
+    fn a_successor_is_rejoining_until_its_predecessor_has_gone() {
         let learning = Members::new([A, B, C], [B2]);
-        assert_eq!(next(&learning, &[A, B2, C]), Some(Change::Promote(B2, [A, B2, C].into())));
         assert!(learning.is_rejoining(B2) && !learning.is_rejoining(A));
+        assert!(!Members::new([A, B2, C], []).is_rejoining(B2));
     }
 
     #[test]
-    fn a_learner_that_is_wiped_in_turn_is_dropped() {
-        let members = Members::new([A, B, C], [B2, B3]);
-        assert_eq!(next(&members, &[A, B3, C]), Some(Change::RemoveLearner(B2)));
-    }
-
-    #[test]
-    fn a_joint_membership_needs_both_majorities_and_gets_finished() {
+    fn a_joint_membership_needs_both_majorities() {
         let configs = vec![[A, B, C].into(), [A, B2, C].into()];
         let joint = Members { configs, learners: BTreeSet::new() };
         assert!(joint.is_quorum(|voter| [A, C].contains(&voter)));
         assert!(!joint.is_quorum(|voter| [A, B2].contains(&voter)));
-        assert_eq!(next(&joint, &[A, C]), Some(Change::Finish([A, B2, C].into())));
     }
 
     #[test]

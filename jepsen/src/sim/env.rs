@@ -58,9 +58,9 @@ impl SimEnv {
 }
 
 impl Env for SimEnv {
-    fn dial(&self, node: NodeId) -> BoxFuture<'static, io::Result<Pipe>> {
+    fn dial(&self, node: Option<NodeId>, _: &str) -> BoxFuture<'static, io::Result<Pipe>> {
         let accept = Box::new(|node: Arc<asof_node::Node>, socket| node.accept(pipe(socket)));
-        let socket = self.net.connect(self.node, node.0, accept);
+        let socket = node.and_then(|node| self.net.connect(self.node, node.0, accept));
         async { socket.map(pipe).ok_or(io::ErrorKind::ConnectionRefused.into()) }.boxed()
     }
 

@@ -47,6 +47,7 @@ pub async fn serve(
         client_address: format!("node-{}:7400", env.node),
         kafka_address: format!("node-{}:9092", env.node),
         lost_its_files,
+        contact: <_>::default(),
     };
     let run = async {
         let node = Node::start(config, store, View::in_memory(), env.clone()).await?;

@@ -2,12 +2,15 @@
 
 use std::{iter, sync::Arc, time::Duration};
 
+use asof_log::LogIndex;
 use asof_proto::GroupId;
 use futures_util::{
-    FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, future::BoxFuture, stream::BoxStream,
+    FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
 };
 use openraft::{
-    RaftNetworkFactory,
+    EntryPayload, RaftNetworkFactory,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
     network::{
         Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
@@ -23,7 +26,7 @@ use crate::{
     LinkDown, ReplicaId, guards,
     peer::{Session, session::WINDOW_BYTES},
     replica::Local,
-    types::{self, RaftVote, Types},
+    types::{self, RaftEntry, RaftVote, Types},
     wire::{self, Body},
 };
 
@@ -73,6 +76,32 @@ impl Session {
 }
 
 impl Follower {
+    /// The requests, with a pause after each that carries history for a move. The pause comes
+    /// before the next is read, so it holds nothing that other followers need.
+    fn paced<S>(&self, requests: S) -> impl Stream<Item = S::Item> + Send + use<S>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin,
+    {
+        let (local, target) = (self.network.0.clone(), self.target);
+        stream::unfold((requests, local, 0), move |(mut requests, local, owed)| async move {
+            if owed > 0 {
+                Box::pin(local.shared.throttle.pay(owed)).await;
+            }
+            let request = requests.next().await?;
+            let size = |entry: &RaftEntry| match &entry.payload {
+                EntryPayload::Normal(command) => command.body().len(),
+                _ => 0,
+            };
+            let owed = match request.entries.first() {
+                Some(first) if local.is_throttled(target, LogIndex(first.log_id.index)) => {
+                    request.entries.iter().map(size).sum()
+                }
+                _ => 0,
+            };
+            Some((request, (requests, local, owed)))
+        })
+    }
+
     fn session(&self) -> Result<Arc<Session>, LinkDown> {
         self.network.0.shared.peers.member(self.target).ok_or(LinkDown)
     }
@@ -130,7 +159,10 @@ impl NetStreamAppend<Types> for Follower {
                 () = local.shared.peers.wait_for(this.target) => {}
                 _ = purge_due.changed() => return Err(unreachable(LinkDown)),
             }
-            Ok(requests.then(move |request| this.send(request)).try_buffered(PIPELINE_REQUESTS))
+            Ok(this
+                .paced(requests)
+                .then(move |request| this.send(request))
+                .try_buffered(PIPELINE_REQUESTS))
         };
         std::future::ready(Ok(replies.try_flatten_stream().boxed())).boxed()
     }

@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::{Fault, Host, HostConfig};
 use crate::{
-    Bug, Env, Founding, IdentityError, Lane, ReplicaId,
+    Bug, Env, Founding, IdentityError, LEVEL, Lane, ReplicaId,
     env::durably,
     identity::{Identity, list},
     wire,
@@ -18,6 +18,14 @@ use crate::{
 
 /// Nodes speak only to nodes with the same number.
 const PROTOCOL: u32 = 1;
+
+/// When a node learned that the cluster has removed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Dismissal {
+    /// It stays up, so that whatever restarts it does not bring it back as a new node.
+    WhileRunning,
+    AtStart,
+}
 
 /// The identity to run under: the stored one, unless the store has forgotten anything.
 pub(super) async fn establish(
@@ -30,7 +38,8 @@ pub(super) async fn establish(
     let generation = store.generation();
     let identity = match Identity::decode(&store.node_state())? {
         Some(stored) => {
-            stored.check(config.node, &config.nodes)?;
+            stored.check(config.node, &config.nodes, !config.nodes.contains(&config.node))?;
+            let stored = Identity { level: LEVEL, ..stored };
             if stored.generation == generation {
                 return Ok(stored);
             }
@@ -42,7 +51,7 @@ pub(super) async fn establish(
         }
         None => {
             let veteran = config.lost_its_files || generation > 0;
-            Identity { replica, generation, founding: None, veteran }
+            Identity { veteran, ..Identity::new(replica, generation) }
         }
     };
     save(store, &identity).await?;
@@ -77,14 +86,31 @@ impl Host {
         loop {
             let met = changes.borrow_and_update().clone();
             let identity = self.state.identity.borrow().clone();
-            if let Some(own) = identity.cluster() {
-                if let Some(theirs) = identity.outvoted_by(nodes.len(), &met) {
+            let dismissal = *self.state.dismissal.borrow();
+            if let Some(dismissal) = dismissal {
+                if !identity.removed {
+                    tracing::warn!(
+                        "this node has been removed from its cluster, and can be stopped"
+                    );
+                    let identity = Identity { removed: true, ..identity };
+                    if save(self.store(), &identity).await.is_err() {
+                        return;
+                    }
+                    self.state.identity.send_replace(identity);
+                }
+                if dismissal == Dismissal::AtStart {
+                    return self.fail(Fault::Removed);
+                }
+            } else if let Some(own) = identity.cluster() {
+                if let Some(theirs) = identity.outvoted_by(self.peers().len() + 1, &met) {
                     return self.fail(Fault::OtherCluster { own, theirs });
                 }
             } else if let Some(founding) = identity.form(nodes, &met, || self.env().random()) {
                 let cluster = format!("{:016x}", founding.cluster);
                 if founding.founders.contains(&identity.replica) {
                     tracing::info!(%cluster, "the cluster has formed");
+                } else if !founding.nodes().contains(&identity.replica.node) {
+                    tracing::info!(%cluster, "joining the cluster");
                 } else {
                     tracing::warn!(
                         %cluster,
@@ -111,6 +137,9 @@ impl Host {
             client_address: self.client_address().to_owned(),
             kafka_address: self.kafka_address().to_owned(),
             bulk: lane == Lane::Bulk,
+            peer_address: self.contact().own.text.clone(),
+            overrides: self.contact().own.overrides,
+            ..wire::Hello::default()
         }
     }
 
@@ -119,24 +148,66 @@ impl Host {
         if hello.protocol != PROTOCOL {
             return Err(format!("it speaks protocol {}, and this node {PROTOCOL}", hello.protocol));
         }
-        let (ours, theirs): (_, BTreeSet<NodeId>) =
-            (&self.state.config.nodes, hello.nodes.iter().copied().map(NodeId).collect());
-        if theirs != *ours {
-            return Err(format!("its --peers names nodes {}, not {}", list(&theirs), list(ours)));
-        }
-        let identity = Identity::from(hello.identity.clone().unwrap_or_default());
-        let node = identity.replica.node;
-        if node == self.me().node || !ours.contains(&node) {
+        let peer = Identity::from(hello.identity.clone().unwrap_or_default());
+        let node = peer.replica.node;
+        if node == self.me().node || node == NodeId(0) {
             return Err(format!("it says it is node {node}"));
         }
-        Ok(identity)
+        // An empty node that is ready to found a cluster joins only the one that it describes.
+        let own = self.state.identity.borrow().clone();
+        let theirs: BTreeSet<NodeId> = hello.nodes.iter().copied().map(NodeId).collect();
+        let founders = |identity: &Identity, listed: &BTreeSet<NodeId>| match &identity.founding {
+            Some(founding) => (founding.nodes(), false),
+            None => (listed.clone(), listed.contains(&identity.replica.node)),
+        };
+        let ((ours, we_found), (theirs, they_found)) =
+            (founders(&own, &self.state.config.nodes), founders(&peer, &theirs));
+        if (we_found || they_found) && !ours.is_empty() && !theirs.is_empty() && ours != theirs {
+            return Err(format!("its --peers names nodes {}, not {}", list(&theirs), list(&ours)));
+        }
+        Ok(peer)
     }
 
-    pub(crate) fn shares_cluster(&self, peer: &Identity) -> Result<(), String> {
+    /// Whether a link with `peer` may carry anything.
+    pub(crate) fn admit(&self, peer: &Identity) -> Result<(), String> {
+        let (replica, node) = (peer.replica, peer.replica.node);
         match (self.state.identity.borrow().cluster(), peer.cluster()) {
-            (Some(ours), Some(theirs)) if ours == theirs => Ok(()),
-            (Some(_), Some(theirs)) => Err(format!("it belongs to another cluster, {theirs:016x}")),
-            _ => Err("one of the two has not joined the cluster yet".to_owned()),
+            (Some(ours), Some(theirs)) if ours == theirs => {}
+            (Some(ours), Some(theirs)) => {
+                return Err(format!(
+                    "node {node} belongs to another cluster, {theirs:016x}, than node {}, \
+                     {ours:016x}",
+                    self.me().node
+                ));
+            }
+            _ => return Err("one of the two has not joined the cluster yet".to_owned()),
+        }
+        if self.has_removed(peer) || peer.removed {
+            Err(format!("node {node} has been removed from the cluster"))
+        } else if peer.level < self.level() {
+            Err(format!(
+                "node {node} runs a release of level {}, and the cluster needs level {}",
+                peer.level,
+                self.level()
+            ))
+        } else if self.shared.peers.live(node).is_some_and(|session| session.replica != replica) {
+            Err(format!("another node with the id {node} is running"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn has_removed(&self, peer: &Identity) -> bool {
+        self.state.identity.borrow().cluster() == peer.cluster() && self.is_fenced(peer.replica)
+    }
+
+    pub(crate) fn dismiss(&self, dismissal: Dismissal) {
+        if self.state.dismissal.send_if_modified(|known| {
+            let is_news = *known < Some(dismissal);
+            *known = Some(dismissal).max(*known);
+            is_news
+        }) {
+            self.state.met.send_modify(|_| {});
         }
     }
 

@@ -2,6 +2,8 @@
 
 mod disk;
 mod formation;
+mod moves;
+mod roster;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,13 +25,18 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::disk::{ADMISSION_FLOOR_BYTES, REPLICATION_FLOOR_BYTES};
+pub(crate) use self::{
+    disk::{ADMISSION_FLOOR_BYTES, REPLICATION_FLOOR_BYTES},
+    formation::Dismissal,
+};
 use crate::{
-    Env, IdentityError, Lane, LinkDown, Machine, Members, PeerInfo, Pipe, Replica, ReplicaId,
+    Contact, Env, IdentityError, Lane, LinkDown, Machine, Members, Pipe, Replica, ReplicaId,
+    Roster,
     env::durably,
     identity::Identity,
-    peer::{Peers, inbound, session},
+    peer::{Peers, inbound},
     replica::Outboxes,
+    roster::Directory,
     types,
     wire::Body,
 };
@@ -46,7 +53,7 @@ const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct HostConfig {
     /// This node.
     pub node: NodeId,
-    /// Every node of the cluster, this one included.
+    /// The nodes that found the cluster. A node that is not among them joins it.
     pub nodes: BTreeSet<NodeId>,
     /// Where clients reach this node.
     pub client_address: String,
@@ -55,6 +62,8 @@ pub struct HostConfig {
     /// The store is empty because its files were set aside. Such a node joins the cluster
     /// that its peers know, and never lets a new one form.
     pub lost_its_files: bool,
+    /// How to find its peers.
+    pub contact: Contact,
 }
 
 /// Why a node must stop.
@@ -83,6 +92,12 @@ pub enum Fault {
         /// The peers' cluster.
         theirs: u64,
     },
+    /// The cluster has removed this node.
+    #[error(
+        "this node has been removed from its cluster; to add it again as a new node, \
+         start it with --rejoin or with an empty data directory"
+    )]
+    Removed,
 }
 
 /// The layer above, as peers reach it through [`Host::send`].
@@ -100,6 +115,9 @@ pub(crate) struct Shared {
     pub catch_up_reads: Arc<Semaphore>,
     pub elections: Semaphore,
     pub outboxes: Outboxes,
+    /// Of the groups that have moved. See `replica::moves`.
+    pub floors: RwLock<BTreeMap<GroupId, LogId>>,
+    pub throttle: moves::Throttle,
     pub repaired: AtomicU64,
     /// Reads from disk that have begun, and that have ended.
     pub reads_begun: AtomicU64,
@@ -127,6 +145,8 @@ struct State {
     identity: watch::Sender<Identity>,
     /// What each peer said of itself when it was last dialled.
     met: watch::Sender<BTreeMap<NodeId, Identity>>,
+    directory: watch::Sender<Directory>,
+    dismissal: watch::Sender<Option<Dismissal>>,
     replicas: RwLock<BTreeMap<GroupId, Replica>>,
     /// The newest link from each peer on each lane.
     inbound: Mutex<BTreeMap<(NodeId, Lane), CancellationToken>>,
@@ -155,10 +175,12 @@ impl Host {
             me: identity.replica,
             env,
             store,
-            peers: Peers::new(config.node, config.nodes.iter().copied()),
+            peers: Peers::new(config.node),
             catch_up_reads: Arc::new(Semaphore::new(CATCH_UP_READS)),
             elections: Semaphore::new(ELECTIONS),
             outboxes: Outboxes::default(),
+            floors: RwLock::default(),
+            throttle: <_>::default(),
             repaired: AtomicU64::new(0),
             reads_begun: AtomicU64::new(0),
             reads_ended: AtomicU64::new(0),
@@ -167,7 +189,14 @@ impl Host {
             stopped: CancellationToken::new(),
             fault,
         };
+        let roster = Roster {
+            nodes: config.nodes.iter().map(|&node| (node, <_>::default())).collect(),
+            fenced: identity.given_up.clone(),
+            level: 0,
+        };
         let state = State {
+            directory: watch::Sender::new(Directory::new(config.contact.peers.clone(), roster)),
+            dismissal: watch::Sender::new(identity.removed.then_some(Dismissal::AtStart)),
             config,
             identity: watch::Sender::new(identity),
             met: watch::Sender::default(),
@@ -176,8 +205,9 @@ impl Host {
             links_accepted: AtomicU64::new(0),
         };
         let host = Self { shared: Arc::new(shared), state: Arc::new(state) };
-        for peer in host.peers() {
-            host.spawn(session::keep(host.clone(), peer.node));
+        host.state.config.nodes.iter().for_each(|&node| host.keep_session(node));
+        for seed in &host.contact().seeds {
+            host.spawn(host.clone().keep_asking(seed.clone()));
         }
         host.spawn(host.clone().keep_formed());
         host.spawn(host.clone().scrub_for_ever());
@@ -231,11 +261,6 @@ impl Host {
     /// How many entries have been mended from peers since the node started.
     pub fn repaired(&self) -> u64 {
         self.shared.repaired.load(Ordering::Relaxed)
-    }
-
-    /// The other nodes.
-    pub fn peers(&self) -> Vec<PeerInfo> {
-        self.shared.peers.list()
     }
 
     /// Whether `node` is this one, or a peer that is up.

@@ -14,7 +14,7 @@ use tokio::{task::unconstrained, time::timeout};
 
 use super::{Lane, PING_INTERVAL, SILENCE, patience};
 use crate::{
-    Application, Frame, Host, Pipe,
+    Application, Frame, Host, PeerAddress, Pipe,
     replica::copies,
     wire::{self, Body},
 };
@@ -29,15 +29,25 @@ pub(crate) async fn serve(host: Host, mut pipe: Pipe, application: Arc<dyn Appli
         return;
     };
     let lane = if hello.bulk { Lane::Bulk } else { Lane::Control };
+    let peer = host.check_hello(&hello);
+    let dismissal = peer.as_ref().is_ok_and(|peer| host.has_removed(peer));
+    let peer = peer.and_then(|peer| host.admit(&peer).map(|()| peer.replica));
     // Answered whoever asks: the dialling side reports a mismatch, and forms the cluster.
-    let answer = Frame { body: Some(Body::Hello(host.hello(lane))), ..Frame::default() };
-    let peer = host.check_hello(&hello).and_then(|peer| host.shares_cluster(&peer).map(|()| peer));
-    let (Ok(()), Ok(peer)) = (pipe.tx.send(answer).await, peer) else { return };
+    let refusal = peer.clone().err().unwrap_or_default();
+    let answer = wire::Hello { refusal, dismissal, ..host.hello(lane) };
+    let answer = Frame { body: Some(Body::Hello(answer)), ..Frame::default() };
+    let (Ok(()), Ok(peer), false) = (pipe.tx.send(answer).await, peer, hello.probe) else { return };
 
-    let from = peer.replica.node;
+    let from = peer.node;
+    host.welcome(from, PeerAddress { text: hello.peer_address, overrides: hello.overrides });
     let (link, replaced) = host.register_inbound(from, lane);
     let inbound = Inbound { host, application, from, link };
-    replaced.run_until_cancelled(inbound.answer_all(pipe, lane)).await;
+    tokio::select! {
+        biased;
+        () = replaced.cancelled() => {}
+        () = inbound.answer_all(pipe, lane) => {}
+        () = inbound.host.fenced(peer) => {}
+    }
     inbound.host.shared.peers.handle_pings_ended(from, link);
 }
 

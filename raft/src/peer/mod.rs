@@ -45,6 +45,8 @@ pub enum Lane {
 /// Both links to one incarnation of a peer. They open and close together.
 pub(crate) struct Session {
     pub replica: ReplicaId,
+    /// What its release understands.
+    pub level: u32,
     pub control: Link,
     pub bulk: Link,
     /// Bytes of entries that may be sent before the peer has synced earlier ones.
@@ -63,6 +65,8 @@ pub struct PeerInfo {
     pub kafka_address: String,
     /// Its incarnation, if it is up.
     pub live: Option<ReplicaId>,
+    /// What its release understands, if it is up. See [`crate::LEVEL`].
+    pub level: Option<u32>,
 }
 
 /// The best claim to a group.
@@ -102,15 +106,31 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(crate) fn new(me: NodeId, nodes: impl Iterator<Item = NodeId>) -> Self {
-        let peers = nodes.filter(|&node| node != me).map(|node| (node, Peer::default()));
+    pub(crate) fn new(me: NodeId) -> Self {
         Self {
             me,
-            peers: RwLock::new(peers.collect()),
+            peers: RwLock::default(),
             own_claims: watch::Sender::default(),
             liveness: watch::Sender::default(),
             routes: watch::Sender::default(),
         }
+    }
+
+    /// Whether `node` is another node, and new here.
+    pub(crate) fn add(&self, node: NodeId) -> bool {
+        let mut peers = self.peers.write();
+        let is_new = node != self.me && !peers.contains_key(&node);
+        if is_new {
+            peers.insert(node, Peer::default());
+        }
+        is_new
+    }
+
+    /// Whether `node` sends no pings and `is_unwanted`, in which case it is removed.
+    pub(crate) fn remove_silent(&self, node: NodeId, is_unwanted: impl FnOnce() -> bool) -> bool {
+        let mut peers = self.peers.write();
+        let is_silent = peers.get(&node).is_some_and(|peer| peer.inbound.is_none());
+        is_silent && is_unwanted() && peers.remove(&node).is_some()
     }
 
     pub(crate) fn list(&self) -> Vec<PeerInfo> {
@@ -119,6 +139,7 @@ impl Peers {
             address: peer.address.clone(),
             kafka_address: peer.kafka_address.clone(),
             live: peer.live().map(|session| session.replica),
+            level: peer.live().map(|session| session.level),
         };
         self.peers.read().iter().map(info).collect()
     }

@@ -1,4 +1,4 @@
-//! The dialling side: keeps a session with one peer for as long as the node runs, and
+//! The dialling side: keeps a session with one peer for as long as it is one, and
 //! tells it over the control link what this node claims.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -13,7 +13,9 @@ use tokio::{
 
 use super::{Lane, PING_INTERVAL, SILENCE, Session, link::Link, patience};
 use crate::{
-    Frame, Host, Pipe, ReplicaId,
+    Frame, Host, PeerAddress, Pipe,
+    host::Dismissal,
+    identity::Identity,
     wire::{self, Body},
 };
 
@@ -23,21 +25,25 @@ const REDIAL_MAX: Duration = Duration::from_millis(250);
 /// Lets a burst of claims share a ping.
 const PING_SPACING: Duration = Duration::from_millis(2);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Failures in a row after which a node that is not on the roster is forgotten.
+const GUEST_DIALS: u32 = 20;
 
 pub(crate) async fn keep(host: Host, node: NodeId) {
     let mut stalled = host.shared.stalled.subscribe();
     let mut delay = REDIAL_MIN;
-    let mut last_problem = None;
+    let (mut last_problem, mut failures) = (None, 0_u32);
+    let mut dismissal = Dismissal::AtStart;
     loop {
         // A node whose disk hangs goes silent, so that its groups move on without it.
         drop(stalled.wait_for(|&stalled| !stalled).await);
-        match connect(&host, node).await {
-            Ok((replica, control, bulk)) => {
-                (delay, last_problem) = (REDIAL_MIN, None);
+        match connect(&host, node, dismissal).await {
+            Ok((Identity { replica, level, .. }, control, bulk)) => {
+                (delay, last_problem, failures) = (REDIAL_MIN, None, 0);
+                dismissal = Dismissal::WhileRunning;
                 let (control, mut control_replies) = Link::new(control);
                 let (bulk, mut bulk_replies) = Link::new(bulk);
                 let window = Arc::new(Semaphore::new(WINDOW_BYTES as usize));
-                let session = Arc::new(Session { replica, control, bulk, window });
+                let session = Arc::new(Session { replica, level, control, bulk, window });
                 host.shared.peers.set_session(node, Some(session.clone()));
                 tokio::select! {
                     biased;
@@ -45,6 +51,7 @@ pub(crate) async fn keep(host: Host, node: NodeId) {
                     () = bulk_replies.deliver() => {}
                     () = ping(&host, &session) => {}
                     _ = stalled.wait_for(|&stalled| stalled) => {}
+                    () = host.fenced(replica) => {}
                 }
                 host.shared.peers.set_session(node, None);
                 session.window.close();
@@ -53,7 +60,10 @@ pub(crate) async fn keep(host: Host, node: NodeId) {
                 if last_problem.as_ref() != Some(&problem) {
                     tracing::info!(%node, "cannot reach peer, and will keep trying: {problem}");
                 }
-                last_problem = Some(problem);
+                (last_problem, failures) = (Some(problem), failures.saturating_add(1));
+                if failures >= GUEST_DIALS && host.forget_guest(node) {
+                    return;
+                }
             }
         }
         sleep(delay).await;
@@ -61,19 +71,37 @@ pub(crate) async fn keep(host: Host, node: NodeId) {
     }
 }
 
-async fn connect(host: &Host, node: NodeId) -> Result<(ReplicaId, Pipe, Pipe), String> {
-    let (replica, control) = greet(host, node, Lane::Control).await?;
-    let (again, bulk) = greet(host, node, Lane::Bulk).await?;
-    if again != replica {
+async fn connect(
+    host: &Host,
+    node: NodeId,
+    dismissal: Dismissal,
+) -> Result<(Identity, Pipe, Pipe), String> {
+    let address = host.address_of(node);
+    let open = |lane| greet(host, Some(node), &address, host.hello(lane), dismissal);
+    let (peer, control) = open(Lane::Control).await?;
+    let (again, bulk) = open(Lane::Bulk).await?;
+    if again.replica != peer.replica {
         return Err("it was replaced while connecting".to_owned());
     }
-    Ok((replica, control, bulk))
+    Ok((peer, control, bulk))
 }
 
-async fn greet(host: &Host, node: NodeId, lane: Lane) -> Result<(ReplicaId, Pipe), String> {
-    let sent = host.hello(lane);
+/// Makes a peer of whichever node is at `address`.
+pub(crate) async fn introduce(host: &Host, address: &str) -> Result<(), String> {
+    let probe = wire::Hello { probe: true, ..host.hello(Lane::Control) };
+    let dismissal = if host.is_removed() { Dismissal::WhileRunning } else { Dismissal::AtStart };
+    greet(host, None, address, probe, dismissal).await.map(drop)
+}
+
+async fn greet(
+    host: &Host,
+    node: Option<NodeId>,
+    address: &str,
+    sent: wire::Hello,
+    dismissal: Dismissal,
+) -> Result<(Identity, Pipe), String> {
     let exchange = async {
-        let mut pipe = host.shared.env.dial(node).await.map_err(|error| error.to_string())?;
+        let mut pipe = host.env().dial(node, address).await.map_err(|error| error.to_string())?;
         drop(pipe.tx.send(Frame { body: Some(Body::Hello(sent)), ..Frame::default() }).await);
         match pipe.rx.next().await.and_then(|frame| frame.body) {
             Some(Body::Hello(hello)) => Ok((hello, pipe)),
@@ -83,14 +111,22 @@ async fn greet(host: &Host, node: NodeId, lane: Lane) -> Result<(ReplicaId, Pipe
     let (hello, pipe) =
         timeout(DIAL_TIMEOUT, exchange).await.map_err(|_| "it does not answer".to_owned())??;
     let peer = host.check_hello(&hello)?;
-    if peer.replica.node != node {
-        return Err(format!("its address in --peers is that of node {}", peer.replica.node));
+    let found = peer.replica.node;
+    if node.is_some_and(|node| node != found) {
+        return Err(format!("its address in --peers is that of node {found}"));
     }
-    host.shared.peers.set_addresses(node, hello.client_address, hello.kafka_address);
-    let replica = peer.replica;
-    let shares_cluster = host.shares_cluster(&peer);
-    host.meet(peer);
-    shares_cluster.map(|()| (replica, pipe))
+    if hello.dismissal {
+        host.dismiss(dismissal);
+    }
+    let admitted = host.admit(&peer);
+    host.meet(peer.clone());
+    admitted?;
+    if !hello.refusal.is_empty() {
+        return Err(format!("it answers: {}", hello.refusal.escape_debug()));
+    }
+    host.welcome(found, PeerAddress { text: hello.peer_address, overrides: hello.overrides });
+    host.shared.peers.set_addresses(found, hello.client_address, hello.kafka_address);
+    Ok((peer, pipe))
 }
 
 /// Returns when a ping goes unanswered.

@@ -22,7 +22,7 @@ const VOTER_PATIENCE: Duration = Duration::from_millis(300);
 impl Replica {
     /// `None` if the replica is not running, or the request is malformed.
     pub(crate) async fn answer(&self, request: Body) -> Option<Body> {
-        self.is_running().then_some(())?;
+        (self.is_running() && !self.0.local.is_outdated(&request)).then_some(())?;
         match request {
             Body::Append(append) => self.answer_append(append).await,
             Body::Ballot(ballot) => Box::pin(self.answer_ballot(ballot)).await,
@@ -37,6 +37,7 @@ impl Replica {
                 }
                 Some(Body::Standing(standing.into()))
             }
+            Body::Succeed(it) => Box::pin(self.answer_succeed(Term(it.term))).await,
             Body::Present(_) => Box::pin(self.probe()).await.map(|()| wire::YES),
             _ => None,
         }
@@ -150,7 +151,10 @@ impl Replica {
     pub(super) fn may_lead(&self) -> bool {
         let (local, shared) = (&self.0.local, &self.0.local.shared);
         let is_up = |voter| voter == shared.me || shared.peers.member(voter).is_some();
-        !*shared.retiring.borrow() && !local.is_broken() && self.membership().is_quorum(is_up)
+        !*shared.retiring.borrow()
+            && !local.is_broken()
+            && !local.is_below_floor()
+            && self.membership().is_quorum(is_up)
     }
 
     /// The claim of another node that this replica honours.

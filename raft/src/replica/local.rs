@@ -46,6 +46,9 @@ pub(crate) struct Local {
     pub(super) unmended: AtomicBool,
     /// How far a peer that was asked for a copy has dropped its log.
     pub(super) obsolete: parking_lot::Mutex<Option<LogIndex>>,
+    pub(super) pursuit: parking_lot::Mutex<Option<Box<super::moves::Pursuit>>>,
+    /// The lead is being handed over, and nothing more may be proposed.
+    pub(super) is_yielding: AtomicBool,
 }
 
 impl Local {
@@ -60,6 +63,8 @@ impl Local {
             mender: Mutex::default(),
             unmended: AtomicBool::new(false),
             obsolete: <_>::default(),
+            pursuit: <_>::default(),
+            is_yielding: AtomicBool::new(false),
         }
     }
 

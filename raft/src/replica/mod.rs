@@ -6,6 +6,7 @@ mod engine;
 mod fold;
 mod local;
 mod mend;
+mod moves;
 mod outbox;
 mod proposal;
 mod recover;

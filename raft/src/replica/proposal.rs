@@ -44,6 +44,9 @@ impl Replica {
     /// in the log. Because this waits to learn which, commands proposed one after another
     /// never leave a hole between them. Call [`Self::confirm`] first.
     pub async fn propose(&self, term: Term, command: Command) -> Result<Proposal, NoQuorum> {
+        if self.0.local.is_yielding.load(std::sync::atomic::Ordering::Relaxed) {
+            return Err(NoQuorum::Unconfirmed);
+        }
         let outcome = loop {
             if let Some(applied) = self.steadily(|steady| steady.propose(self, term, &command)) {
                 break applied.ok_or(NoQuorum::Unconfirmed)?.map(Result::ok).boxed();

@@ -3,9 +3,8 @@
 
 use std::{convert::Infallible, io, sync::atomic::Ordering, time::Duration};
 
-use asof_log::{LogIndex, Term};
+use asof_log::Term;
 use futures_util::future::join_all;
-use openraft::{ChangeMembers, Precondition};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
@@ -15,9 +14,7 @@ use super::{Replica, Role, election::Canvass, local::RETRY_DELAY};
 use crate::{
     Bug, Fault, ReplicaId,
     env::durably,
-    members::Change,
     peer::{Claim, SILENCE},
-    types::Raft,
     wire::{self, Body},
 };
 
@@ -28,17 +25,15 @@ const DEFERRING_ROUNDS: u32 = 4;
 /// The time an election gets. It doubles with each that fails, so slow disks can finish one.
 const ELECTION_TIME_MIN: Duration = Duration::from_millis(250);
 const ELECTION_TIME_MAX: Duration = Duration::from_secs(4);
-const MEMBERSHIP_POLL: Duration = Duration::from_millis(50);
-const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Everything that can change what a replica should be doing.
-struct Changes {
+pub(super) struct Changes {
     woken: watch::Receiver<()>,
     liveness: watch::Receiver<()>,
 }
 
 impl Changes {
-    async fn next(&mut self) {
+    pub(super) async fn next(&mut self) {
         tokio::select! {
             biased;
             Ok(()) = self.liveness.changed() => {}
@@ -78,7 +73,7 @@ impl Replica {
         }
     }
 
-    fn changes(&self) -> Changes {
+    pub(super) fn changes(&self) -> Changes {
         Changes {
             woken: self.0.local.woken.subscribe(),
             liveness: self.0.local.shared.peers.liveness.subscribe(),
@@ -214,60 +209,6 @@ impl Replica {
         if matches!(self.role(), Role::Leader(_)) {
             *self.0.election_until.lock() = None;
         }
-    }
-
-    /// On the leader, replaces members whose nodes have come back as new incarnations.
-    async fn keep_members(&self) -> Infallible {
-        let peers = &self.0.local.shared.peers;
-        let mut changes = self.changes();
-        loop {
-            let live = |node| peers.live(node).map(|session| session.replica);
-            match self.leading().and_then(|_| self.membership().next_change(live)) {
-                Some(change) => {
-                    drop(timeout(MEMBERSHIP_TIMEOUT, Box::pin(self.make(change))).await);
-                    sleep(MEMBERSHIP_POLL).await;
-                }
-                None => changes.next().await,
-            }
-        }
-    }
-
-    async fn make(&self, change: Change) {
-        let Some(raft) = self.awake().await else { return };
-        let group = self.group();
-        let change = match change {
-            Change::AddLearner(learner) => {
-                tracing::info!(%group, %learner, "adding a new incarnation as a learner");
-                ChangeMembers::AddNodes([(learner, ())].into())
-            }
-            Change::RemoveLearner(learner) => ChangeMembers::RemoveNodes([learner].into()),
-            Change::Promote(learner, voters) => {
-                let history = self.applied();
-                sleep(MEMBERSHIP_POLL).await;
-                if self.matched(learner) < history {
-                    return;
-                }
-                tracing::info!(%group, %learner, "the learner has the whole history, and will vote");
-                ChangeMembers::ReplaceAllVoters(voters)
-            }
-            Change::Finish(voters) => ChangeMembers::ReplaceAllVoters(voters),
-        };
-        if let Some(term) = self.leading() {
-            // Whatever did not happen is tried again by the next round, or the next leader.
-            self.change_members(&raft, term, change).await;
-        }
-    }
-
-    /// The index of the membership entry, once it has committed in `term`.
-    pub(super) async fn change_members(
-        &self,
-        raft: &Raft,
-        term: Term,
-        change: ChangeMembers<ReplicaId, ()>,
-    ) -> Option<LogIndex> {
-        let same_term = Precondition::CommittedLeaderId { committed_leader_id: term.0.into() };
-        let written = raft.change_membership_if(change, false, [same_term]).await.ok()?;
-        Some(LogIndex(written.log_id.index))
     }
 
     /// Drops what has been folded away.

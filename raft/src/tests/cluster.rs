@@ -66,8 +66,8 @@ impl Net {
 struct TestEnv(u32, Arc<Net>);
 
 impl Env for TestEnv {
-    fn dial(&self, node: NodeId) -> BoxFuture<'static, io::Result<Pipe>> {
-        let (me, net) = (self.0, &self.1);
+    fn dial(&self, node: Option<NodeId>, _: &str) -> BoxFuture<'static, io::Result<Pipe>> {
+        let (me, net, node) = (self.0, &self.1, node.unwrap());
         let pipe = net.hosts.lock().get(&node.0).map(|host| {
             let ((tx, there), (back, rx)) = (net.relay(me, node.0), net.relay(node.0, me));
             host.accept(Pipe { tx: back, rx: there.boxed() }, Arc::new(Recorder::default()));
@@ -142,6 +142,7 @@ pub async fn start_node(id: u32, count: u32, disk: &SimDisk, net: &Arc<Net>, ope
         client_address: String::new(),
         kafka_address: String::new(),
         lost_its_files: false,
+        contact: <_>::default(),
     };
     let host = Host::start(config, store, Arc::new(TestEnv(id, net.clone()))).await.unwrap();
     net.hosts.lock().insert(id, host.clone());

@@ -2,5 +2,6 @@
 
 mod cluster;
 mod guards;
+mod moves;
 mod stories;
 mod suite;
