@@ -8,6 +8,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_server(false)
         .bytes(".")
         .btree_map(".")
+        .boxed(".asof.node.Reply.kind.changed")
         .skip_debug([".asof.node.Credential"])
         .extern_path(".asof.v1", "::asof_proto::v1")
         .compile_fds(files)?;

@@ -16,7 +16,7 @@ use asof_proto::{
     limits::{HTTP2_FRAME_BYTES, HTTP2_STREAM_WINDOW_BYTES, MAX_MESSAGE_BYTES},
     v1::{
         self, access_client::AccessClient, admin_client::AdminClient, groups_client::GroupsClient,
-        log_client::LogClient,
+        log_client::LogClient, schemas_client::SchemasClient,
     },
 };
 use parking_lot::Mutex;
@@ -287,6 +287,10 @@ impl Connection {
 
     pub fn groups(self) -> GroupsClient<Channel> {
         GroupsClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn schemas(self) -> SchemasClient<Channel> {
+        SchemasClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// Proves that the node is running, with an append stream that carries nothing.

@@ -18,7 +18,7 @@ pub enum Error {
     /// Contact was lost during a change, which may take effect or not. It is safe to repeat.
     #[error("the outcome is unknown: {}", Plain(.0))]
     Unknown(String),
-    /// An address, option or token that makes no sense. Nothing was sent.
+    /// An address, option, token or value that makes no sense. Nothing was sent.
     #[error("{}", Plain(.0))]
     InvalidInput(String),
 }
@@ -72,6 +72,9 @@ impl Refusal {
             v1::Reason::OutOfRange => Reason::OutOfRange,
             v1::Reason::DiskFull => Reason::DiskFull,
             v1::Reason::Damaged => Reason::Damaged,
+            v1::Reason::SchemaViolation => Reason::SchemaViolation,
+            v1::Reason::UnknownSchema => Reason::UnknownSchema,
+            v1::Reason::IncompatibleSchema => Reason::IncompatibleSchema,
             v1::Reason::Immutable => Reason::Immutable,
             v1::Reason::Undelivered => Reason::Undelivered,
             v1::Reason::Unauthenticated => Reason::Unauthenticated,
@@ -120,6 +123,12 @@ pub enum Reason {
     Unauthenticated,
     /// The user lacks a right.
     Denied,
+    /// A record in the same batch, which the message names, breaks the topic's `schema.validation`.
+    SchemaViolation,
+    /// There is no such subject, version or schema.
+    UnknownSchema,
+    /// The schema breaks its subject's compatibility level.
+    IncompatibleSchema,
     /// There is no such consumer group.
     UnknownGroup,
     /// The group has members.

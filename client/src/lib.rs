@@ -30,6 +30,8 @@
 //! - [`Publisher`] writes typed events as JSON, and has them mirrored to an audit trail.
 //! - [`Reader`] is a stream of one partition's records that carries on across failover.
 //! - [`Consumer`] shares topics with the other members of a group, which remembers its place.
+//! - [`Client::register_schema`] and its kin use the schema registry. The `schemas` feature adds
+//!   `Encoder` and `Decoder`, between serde types and Avro, Protobuf or JSON Schema.
 
 mod access;
 mod admin;
@@ -43,6 +45,7 @@ mod producer;
 mod publisher;
 mod reader;
 mod record;
+mod schemas;
 mod settle;
 mod status;
 mod topic;
@@ -63,6 +66,11 @@ pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
 pub use publisher::{PublishError, Published, Publisher};
 pub use reader::{Reader, ReaderBuilder, Start, Stop};
 pub use record::{Record, StoredRecord};
+#[cfg(feature = "schemas")]
+pub use schemas::{Decoder, Encoder};
+pub use schemas::{
+    RegistryExport, Schema, SchemaCheck, SchemaReference, SchemaSettings, SubjectVersion,
+};
 pub use settle::{Settlement, Token, TokenRun};
 pub use status::{
     AuditLag, ClusterStatus, NodeStatus, NodeVerification, PartitionStatus, ReplicaState,

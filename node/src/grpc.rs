@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport:
 use crate::{
     CallError, Node,
     access::{AccessDoor, Caller, Identify, Listener},
-    service::GroupsDoor,
+    service::{GroupsDoor, SchemasDoor},
 };
 
 /// A consumer has one stream for each partition.
@@ -38,6 +38,7 @@ pub(crate) async fn serve(
     health.set_serving::<AdminServer<Door>>().await;
     health.set_serving::<v1::groups_server::GroupsServer<GroupsDoor>>().await;
     health.set_serving::<AccessServer<AccessDoor>>().await;
+    health.set_serving::<v1::schemas_server::SchemasServer<SchemasDoor>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
@@ -55,6 +56,7 @@ pub(crate) async fn serve(
         .add_service(log)
         .add_service(AccessServer::new(AccessDoor(node.clone())))
         .add_service(GroupsDoor::serve(node.clone()))
+        .add_service(SchemasDoor::serve(node.clone()))
         .add_service(AdminServer::new(Door(node)))
         .add_service(health_service.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
         .add_service(reflection().build_v1()?)

@@ -26,17 +26,21 @@ impl From<Refusal> for Status {
         let code = match refusal.reason() {
             Reason::Unspecified => Code::Unknown,
             Reason::Frozen | Reason::Busy => Code::Unavailable,
-            Reason::UnknownTopic | Reason::UnknownPartition => Code::NotFound,
+            Reason::UnknownTopic | Reason::UnknownPartition | Reason::UnknownSchema => {
+                Code::NotFound
+            }
             Reason::TopicExists => Code::AlreadyExists,
             Reason::Invalid
             | Reason::InvalidTimestamp
             | Reason::CorruptBatch
+            | Reason::SchemaViolation
             | Reason::TooLarge => Code::InvalidArgument,
             Reason::OutOfRange => Code::OutOfRange,
             Reason::OutOfSequence
             | Reason::ProducerSealed
             | Reason::ProducerForgotten
             | Reason::Undelivered
+            | Reason::IncompatibleSchema
             | Reason::Immutable => Code::FailedPrecondition,
             Reason::DiskFull => Code::ResourceExhausted,
             Reason::Damaged => Code::DataLoss,

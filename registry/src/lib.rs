@@ -17,6 +17,7 @@ pub mod limits;
 mod names;
 mod protobuf;
 mod schema;
+pub mod store;
 mod wire;
 
 pub use compat::{Direction, Incompatibility, check};

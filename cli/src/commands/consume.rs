@@ -21,6 +21,7 @@ use super::{
     output::{Output, cannot_write, count, say},
     parse_duration,
     record_json::Printed,
+    schema::{Decoding, Values},
 };
 
 /// How many partitions may be opening or working off a backlog.
@@ -79,6 +80,9 @@ pub struct Consume {
     pub(super) instance: Option<String>,
 
     #[command(flatten)]
+    pub(super) decoding: Decoding,
+
+    #[command(flatten)]
     pub(super) connection: Connection,
 }
 
@@ -119,7 +123,8 @@ impl Consume {
         let partitions =
             self.partition.map_or_else(|| (0..topic.partitions).collect(), |it| vec![it]);
         let mut output = Output::new();
-        let outcome = self.copy(&client, &partitions, &mut output).await;
+        let values = self.decoding.values(&client, &topic, self.connection.json);
+        let outcome = self.copy(&client, &partitions, values, &mut output).await;
         let flushed = output.flush().map_err(cannot_write);
         outcome.and(flushed)
     }
@@ -128,6 +133,7 @@ impl Consume {
         &self,
         client: &Client,
         partitions: &[u32],
+        mut values: Values,
         output: &mut Output,
     ) -> Result<(), Failure> {
         // A read to the end takes the partitions in turn, so its output is the same each time.
@@ -182,7 +188,7 @@ impl Consume {
                 }
                 Step::Read(records) => {
                     for record in records {
-                        let record = record?;
+                        let record = values.decode(record?).await?;
                         self.print(output, &record).map_err(cannot_write)?;
                         if backlog_ends.get(&record.partition) == Some(&record.offset.plus(1)) {
                             backlog_ends.remove(&record.partition);

@@ -14,6 +14,7 @@ use super::{
     Failure,
     consume::{Consume, output_closed},
     output::{Output, cannot_write, say},
+    schema::Values,
 };
 use crate::signals::Stop;
 
@@ -25,9 +26,11 @@ impl Consume {
         let mut options = client.consumer(group, [&self.topic]).from(self.from).until(self.stop());
         options = self.session_timeout.into_iter().fold(options, |it, t| it.session_timeout(t));
         options = self.instance.iter().fold(options, |it, id| it.instance_id(id));
+        let topic = client.describe_topic(&self.topic).await?.topic;
+        let values = self.decoding.values(&client, &topic, self.connection.json);
         let mut consumer = options.open().await?;
         let interrupted = interruption(client.timeout())?;
-        let outcome = self.relay(&mut consumer, interrupted).await;
+        let outcome = self.relay(&mut consumer, values, interrupted).await;
         if let (Ok(()), Err(error)) = (&outcome, consumer.close().await) {
             say(format_args!("The group will wait for this member's session to end: {error}"));
         }
@@ -37,6 +40,7 @@ impl Consume {
     async fn relay(
         &self,
         consumer: &mut Consumer,
+        mut values: Values,
         mut interrupted: oneshot::Receiver<()>,
     ) -> Result<(), Failure> {
         let mut output = Output::new();
@@ -60,6 +64,8 @@ impl Consume {
             };
             match event {
                 Some(Ok(Some(Event::Record(record)))) => {
+                    // On a failure nothing more is committed, or this record would be skipped.
+                    let record = values.decode(record).await?;
                     self.print(&mut output, &record).map_err(cannot_write)?;
                     printed += 1;
                 }

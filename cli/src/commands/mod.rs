@@ -40,6 +40,9 @@ pub enum Command {
     /// List, describe, seek and delete consumer groups
     #[command(subcommand, after_help = group::EXAMPLES)]
     Group(group::Group),
+    /// Register, check, get, list and delete schemas
+    #[command(subcommand, after_help = schema::EXAMPLES)]
+    Schema(schema::Schema),
     /// Show where each partition starts and ends
     Offsets(offsets::Offsets),
     /// Create and delete users, and set their passwords and quotas
@@ -63,6 +66,7 @@ impl Command {
             Self::Produce(produce) => produce.run().await,
             Self::Consume(consume) => consume.run().await,
             Self::Group(group) => group.run().await,
+            Self::Schema(schema) => schema.run().await,
             Self::Offsets(offsets) => offsets.run().await,
             Self::User(user) => user.run().await,
             Self::Acl(acl) => acl.run().await,

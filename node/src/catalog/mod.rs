@@ -8,7 +8,7 @@ pub(crate) mod settings;
 pub(crate) mod topic;
 mod view;
 
-use std::io;
+use std::{io, sync::Arc};
 
 use asof_log::LogIndex;
 use asof_proto::{
@@ -28,6 +28,7 @@ use self::{
 };
 use crate::{
     access::rules::Rules,
+    schemas::Registry,
     wire::{self, Counters, TopicRecord, metadata_command::Kind, reply},
 };
 
@@ -43,7 +44,8 @@ pub(crate) struct Catalog {
     view: View,
     /// The rows of users, ACLs and quotas, which every request consults.
     pub rules: RwLock<Rules>,
-    /// Rises with every change.
+    pub schemas: Arc<Registry>,
+    /// Rises with every change to the rows.
     pub version: watch::Sender<u64>,
 }
 
@@ -65,7 +67,12 @@ fn replica_count(topic: &TopicRecord) -> u64 {
 
 impl Catalog {
     pub(crate) fn new(view: View) -> Self {
-        Self { view, rules: RwLock::default(), version: watch::Sender::default() }
+        Self {
+            view,
+            rules: RwLock::default(),
+            schemas: Arc::default(),
+            version: watch::Sender::default(),
+        }
     }
 
     pub(crate) fn topic(&self, name: &str) -> io::Result<Option<TopicRecord>> {
@@ -112,6 +119,7 @@ impl Catalog {
                 self.unless_owed(&target, delete(self.topic(&target.name)?, &target, counters))?
             }
             Kind::Access(change) => self.rules.read().decide(change)?.map(|rows| (None, rows)),
+            Kind::Schemas(_) => Err(invalid("the schema registry has no rows")),
             Kind::Audit(change) => self.decide_audit(change)?,
         })
     }
@@ -211,25 +219,36 @@ impl Machine for Catalog {
     fn apply(&self, index: LogIndex, command: &Command) -> io::Result<Bytes> {
         let kind = wire::MetadataCommand::decode(command.body().clone())?.kind;
         let kind = kind.ok_or_else(|| io::Error::other("a metadata command of a newer release"))?;
-        let answer = match self.decide(kind)? {
-            Ok((topic, changes)) => {
-                self.write(changes)?;
-                reply::Kind::Changed(wire::Changed { index: index.0, topic })
-            }
-            Err(refusal) => reply::Kind::Refused(refusal),
+        let changed = |topic, schemas| {
+            reply::Kind::Changed(Box::new(wire::Changed { index: index.0, topic, schemas }))
+        };
+        let answer = match kind {
+            Kind::Schemas(change) => changed(None, self.schemas.apply(&change)?),
+            kind => match self.decide(kind)? {
+                Ok((topic, changes)) => {
+                    self.write(changes)?;
+                    changed(topic, Bytes::new())
+                }
+                Err(refusal) => reply::Kind::Refused(refusal),
+            },
         };
         Ok(wire::Reply { kind: Some(answer) }.encode_to_vec().into())
     }
 
     fn save(&self) -> io::Result<Bytes> {
         let rows = self.view.scan(&[])?.into_iter().map(|(key, value)| wire::Row { key, value });
-        Ok(wire::MetadataCheckpoint { rows: rows.collect() }.encode_to_vec().into())
+        Ok(wire::MetadataCheckpoint { rows: rows.collect(), schemas: self.schemas.save() }
+            .encode_to_vec()
+            .into())
     }
 
     fn restore(&self, state: Bytes) -> io::Result<()> {
-        let rows = wire::MetadataCheckpoint::decode(state)?.rows;
+        let wire::MetadataCheckpoint { rows, schemas } = wire::MetadataCheckpoint::decode(state)?;
+        let restore_schemas = self.schemas.load(&schemas)?;
         let old = self.view.scan(&[])?.into_iter().map(|(key, _)| (key, None));
-        self.write(old.chain(rows.into_iter().map(|row| (row.key, Some(row.value)))).collect())
+        self.write(old.chain(rows.into_iter().map(|row| (row.key, Some(row.value)))).collect())?;
+        restore_schemas();
+        Ok(())
     }
 }
 

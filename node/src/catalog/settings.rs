@@ -11,7 +11,7 @@ use asof_proto::{
 };
 
 use super::topic::{check_name, invalid, quoted};
-use crate::wire::TopicRecord;
+use crate::{schemas::VALIDATION, wire::TopicRecord};
 
 enum Rule {
     OneOf(&'static [&'static str]),
@@ -43,6 +43,7 @@ const BATCH_BYTES: Setting = number("max.message.bytes", "8388608", 128..=MAX_BA
 const RETENTION_MS: Setting = number("retention.ms", "-1", -1..=i64::MAX);
 const RETENTION_BYTES: Setting = number("retention.bytes", "-1", -1..=i64::MAX);
 const WAIT_FOR_GROUPS: Setting = one_of("retention.wait.for.groups", BOOLEAN);
+const SCHEMA_VALIDATION: Setting = one_of(VALIDATION.0, VALIDATION.1);
 const SEGMENT_MS: Setting = number("segment.ms", "86400000", 1..=i64::MAX);
 const SEGMENT_BYTES: Setting = number("segment.bytes", "134217728", 1..=i64::MAX);
 const TIMESTAMP_TYPE: Setting = one_of("message.timestamp.type", &["CreateTime", "LogAppendTime"]);
@@ -51,7 +52,7 @@ const TIMESTAMP_AHEAD_MS: Setting =
 /// Every commit is on a majority, so any number up to that holds.
 const MIN_INSYNC: Setting = number("min.insync.replicas", "", 1..=3);
 
-const ALL: [Setting; 15] = [
+const ALL: [Setting; 16] = [
     AUDIT_REQUIRED,
     AUDIT_TOPIC,
     one_of("cleanup.policy", &["delete"]),
@@ -64,6 +65,7 @@ const ALL: [Setting; 15] = [
     RETENTION_BYTES,
     RETENTION_MS,
     WAIT_FOR_GROUPS,
+    SCHEMA_VALIDATION,
     SEGMENT_BYTES,
     SEGMENT_MS,
     one_of("unclean.leader.election.enable", &["false"]),
@@ -71,7 +73,7 @@ const ALL: [Setting; 15] = [
 
 /// A change to one of these binds every write and trim that starts after it has returned, even
 /// on a node that has not heard of it.
-const FENCED: &[Setting] = &[AUDIT_REQUIRED, AUDIT_TOPIC, IMMUTABLE];
+const FENCED: &[Setting] = &[AUDIT_REQUIRED, AUDIT_TOPIC, IMMUTABLE, SCHEMA_VALIDATION];
 
 pub(crate) fn is_fenced(name: &str) -> bool {
     FENCED.iter().any(|setting| setting.name == name)

@@ -5,6 +5,7 @@
 
 mod listener;
 mod probes;
+mod registry;
 mod routes;
 
 use std::sync::Arc;

@@ -47,10 +47,10 @@ impl Failure {
 fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorCode {
     match refusal.reason() {
         Reason::Frozen | Reason::Busy => unavailable,
-        Reason::Invalid => invalid,
+        Reason::Invalid | Reason::UnknownSchema | Reason::IncompatibleSchema => invalid,
         Reason::UnknownTopic | Reason::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
         Reason::TopicExists => ErrorCode::TOPIC_ALREADY_EXISTS,
-        Reason::CorruptBatch => ErrorCode::INVALID_RECORD,
+        Reason::CorruptBatch | Reason::SchemaViolation => ErrorCode::INVALID_RECORD,
         Reason::TooLarge => ErrorCode::MESSAGE_TOO_LARGE,
         Reason::OutOfRange => ErrorCode::OFFSET_OUT_OF_RANGE,
         Reason::OutOfSequence => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,

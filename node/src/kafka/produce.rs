@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use asof_kafka::{
     ErrorCode, init_producer_id,
-    produce::{PartitionResponse, Request, Response, TopicResponse},
+    produce::{PartitionResponse, RecordError, Request, Response, TopicResponse},
 };
 use asof_proto::{
     batch::{Batch, BatchError, Compression},
@@ -105,7 +105,10 @@ impl Door {
                     log_append_time_ms: committed.append_time.unwrap_or(-1),
                     ..PartitionResponse::default()
                 },
-                Err(error) => failed(explain(error, bytes)),
+                Err(error) => PartitionResponse {
+                    record_errors: record_errors(&error),
+                    ..failed(explain(error, bytes))
+                },
             };
             let log_start_offset = held.map_or(-1, |held| held.position().start.0.cast_signed());
             Some(PartitionResponse { log_start_offset, ..response })
@@ -158,6 +161,15 @@ impl Production {
 
 fn failed(Failure { code: error_code, message: error_message }: Failure) -> PartitionResponse {
     PartitionResponse { error_code, error_message, base_offset: -1, ..PartitionResponse::default() }
+}
+
+fn record_errors(error: &CallError) -> Vec<RecordError> {
+    let CallError::Refused(refusal) = error else { return Vec::new() };
+    let errors = refusal.faults.iter().map(|fault| RecordError {
+        batch_index: fault.index.cast_signed(),
+        batch_index_error_message: Some(fault.message.clone()),
+    });
+    errors.collect()
 }
 
 /// Checks what Kafka has codes of its own for.

@@ -9,7 +9,6 @@ use asof_proto::{
         append_request::Payload, append_response::Outcome,
     },
 };
-use asof_raft::blocking;
 use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
@@ -26,8 +25,6 @@ use crate::{
 
 /// Appends of one stream that may be unanswered, or answered and not yet read.
 const STREAM_WINDOW: usize = 4096;
-/// A compressed batch above this size is inflated away from the request threads.
-const INLINE_INFLATE_BYTES: usize = 16 << 10;
 
 /// Keeps one stream's appends to one partition in order, though each is checked at its own
 /// pace: an append is queued only after the one before it was queued or refused.
@@ -257,7 +254,7 @@ impl Node {
     ) -> Result<Prepared, Refusal> {
         let newer = self.ready_for(topic, asks_for_audit, deadline).await?;
         let topic = newer.as_ref().unwrap_or(topic);
-        let (batch, survey) = self.validate(topic, payload).await?;
+        let (batch, survey) = self.validate(topic, payload, deadline).await?;
         let note = self.mirror_note(caller, topic, partition, asks_for_audit, survey)?;
         let now_ms = self.host.env().wall_clock_ms();
         let (batch, append_time) = if topic.uses_append_time() {
@@ -275,6 +272,7 @@ impl Node {
         &self,
         topic: &TopicRecord,
         payload: Option<Payload>,
+        deadline: Deadline,
     ) -> Result<(Batch, Survey), Refusal> {
         let batch = match payload {
             Some(Payload::Batch(bytes)) => Batch::parse(bytes).map_err(bad_batch)?,
@@ -291,14 +289,7 @@ impl Node {
             );
             return Err(Refusal::new(Reason::TooLarge, message));
         }
-        let is_slow = batch.compression() != Compression::None && bytes > INLINE_INFLATE_BYTES;
-        let room = if is_slow { self.memory.room_to_inflate().await } else { None };
-        let check = move || {
-            let _room = room;
-            batch.survey().map(|survey| (batch, survey))
-        };
-        let checked = if is_slow { blocking(self.host.env(), check).await } else { check() };
-        let (batch, survey) = checked.map_err(bad_batch)?;
+        let survey = self.check_records(topic, &batch, deadline).await?;
         if batch.is_transactional() || batch.is_control() {
             return Err(invalid("transactional and control batches are not supported"));
         }
@@ -387,7 +378,7 @@ pub(super) fn epoch(epoch: i32) -> Result<i16, Refusal> {
     epoch.ok_or_else(|| invalid("a producer's epoch must be from 0 to 32767"))
 }
 
-fn bad_batch(error: BatchError) -> Refusal {
+pub(super) fn bad_batch(error: BatchError) -> Refusal {
     let is_too_large = matches!(error, BatchError::TooLarge { .. });
     let reason = if is_too_large { Reason::TooLarge } else { Reason::CorruptBatch };
     Refusal::new(reason, error.to_string())

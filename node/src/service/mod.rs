@@ -15,6 +15,7 @@ mod ready;
 mod remote;
 mod retention;
 mod route;
+mod schemas;
 mod status;
 mod topics;
 mod verify;
@@ -32,6 +33,7 @@ pub(crate) use self::{
     memory::Memory,
     ordered::{Append, Lanes},
     ready::Readiness,
+    schemas::{Draft, SchemasDoor, Verdict},
     verify::Scrubs,
 };
 

@@ -21,6 +21,9 @@ use crate::{
     wire::{self, note, reply, request::Kind},
 };
 
+/// A larger one, such as a long schema, must not delay the messages that keep links alive.
+const SMALL_COMMAND_BYTES: usize = 16 << 10;
+
 type Outcome = Result<reply::Kind, CallError>;
 
 impl Application for Node {
@@ -65,7 +68,10 @@ impl Node {
         kind: Kind,
         deadline: Deadline,
     ) -> Result<impl Future<Output = Outcome> + use<>, Refusal> {
-        let is_small = matches!(kind, Kind::Barrier(_) | Kind::CatchUp(_) | Kind::Metadata(_));
+        let is_small = match &kind {
+            Kind::Metadata(command) => command.encoded_len() <= SMALL_COMMAND_BYTES,
+            kind => matches!(kind, Kind::Barrier(_) | Kind::CatchUp(_)),
+        };
         let lane = if is_small { Lane::Control } else { Lane::Bulk };
         let request = wire::Request {
             topic: group.topic.0,

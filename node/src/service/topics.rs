@@ -176,13 +176,22 @@ impl Node {
         }
     }
 
-    /// Commits a change, then waits for it to take effect on every node that is up, so that
-    /// the caller's next request finds it wherever it goes.
+    /// Like [`Self::commit_metadata`], and gives the topic as it now stands.
     pub(super) async fn change_metadata(
         &self,
         kind: Kind,
         deadline: Deadline,
     ) -> Result<Option<TopicRecord>, CallError> {
+        Ok(self.commit_metadata(kind, deadline).await?.topic)
+    }
+
+    /// Commits a change, then waits for it to take effect on every node that is up, so that
+    /// the caller's next request finds it wherever it goes.
+    pub(super) async fn commit_metadata(
+        &self,
+        kind: Kind,
+        deadline: Deadline,
+    ) -> Result<wire::Changed, CallError> {
         let target = self.metadata_target(deadline).await?;
         let command = request::Kind::Metadata(wire::MetadataCommand { kind: Some(kind) });
         let reply::Kind::Changed(changed) =
@@ -193,7 +202,7 @@ impl Node {
         let catch_up = request::Kind::CatchUp(changed.index);
         let tell = |node| self.ask(node, GroupId::METADATA, catch_up.clone(), deadline);
         join_all(self.node_ids().into_iter().map(tell)).await;
-        Ok(changed.topic)
+        Ok(*changed)
     }
 
     /// Every topic that the caller may describe, as of a quorum check.

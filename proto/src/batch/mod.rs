@@ -245,11 +245,19 @@ impl Batch {
 
     /// Like [`Self::validate`], and says more of what it found.
     pub fn survey(&self) -> Result<Survey, BatchError> {
+        self.survey_each(|_, _, _| {})
+    }
+
+    /// Like [`Self::survey`], and shows `visit` each record's index, key and value on the way.
+    pub fn survey_each(
+        &self,
+        visit: impl FnMut(u32, Option<&[u8]>, Option<&[u8]>),
+    ) -> Result<Survey, BatchError> {
         self.verify_checksum()?;
         if self.i32_at(at::LAST_OFFSET_DELTA) != self.i32_at(at::COUNT) - 1 {
             return Err(BatchError::Malformed("the last offset delta disagrees with the count"));
         }
-        records::validate(self)
+        records::validate(self, visit)
     }
 
     /// The records with their offsets, as slices of the batch or of its

@@ -74,7 +74,10 @@ pub struct Survey {
     pub largest_record_bytes: usize,
 }
 
-pub(super) fn validate(batch: &Batch) -> Result<Survey, BatchError> {
+pub(super) fn validate(
+    batch: &Batch,
+    mut visit: impl FnMut(u32, Option<&[u8]>, Option<&[u8]>),
+) -> Result<Survey, BatchError> {
     let records = Records::new(batch)?;
     let mut cursor = &records.rest[..];
     let mut survey =
@@ -86,6 +89,7 @@ pub(super) fn validate(batch: &Batch) -> Result<Survey, BatchError> {
         if raw.offset_delta != expected {
             return Err(Malformed("the offset deltas do not count up from 0"));
         }
+        visit(expected, raw.key, raw.value);
         survey.max_timestamp =
             survey.max_timestamp.max(records.clock.timestamp(raw.timestamp_delta));
     }

@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, io::Read};
 
-use asof_client::Record;
+use asof_client::{Encoder, Record};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
@@ -26,6 +26,8 @@ pub enum Format {
 }
 
 pub struct Parser {
+    /// For values that are JSON, and are to be sent in a schema's encoding.
+    pub encoder: Option<Encoder>,
     pub format: Format,
     pub key_field: Option<String>,
     /// The partition for every record, if one was asked for.
@@ -84,7 +86,7 @@ impl Parser {
                 continue;
             };
             match self.parse(line) {
-                Ok(Some(record)) => chunk.records.push((*number, record)),
+                Ok(Some(record)) => chunk.records.push((*number, self.encode(*number, record)?)),
                 Ok(None) => chunk.blank_lines += 1,
                 Err(why) => return Err(Failure::other(format!("line {number}: {why}"))),
             }
@@ -95,7 +97,8 @@ impl Parser {
 
     /// `None` for a blank line. Spaces are a value like any other, except where JSON is due.
     fn parse(&self, line: Bytes) -> Result<Option<Record>, String> {
-        let is_json = self.format == Format::Records || self.key_field.is_some();
+        let is_json =
+            self.format == Format::Records || self.key_field.is_some() || self.encoder.is_some();
         if line.is_empty() || (is_json && line.trim_ascii().is_empty()) {
             return Ok(None);
         }
@@ -112,6 +115,14 @@ impl Parser {
         let source = record.partition.filter(|_| record.key.is_none());
         record.partition = self.partition.or(source.map(|source| source % self.partitions));
         Ok(Some(record))
+    }
+
+    fn encode(&self, number: u64, mut record: Record) -> Result<Record, Failure> {
+        if let (Some(encoder), Some(json)) = (&self.encoder, &record.value) {
+            let refused = |why| Failure::refused(format!("line {number} was refused: {why}"));
+            record.value = Some(encoder.encode_json(json).map_err(refused)?);
+        }
+        Ok(record)
     }
 
     fn explain(&self, number: u64, error: LineError) -> Failure {

@@ -22,6 +22,7 @@ use tokio::sync::{Notify, mpsc};
 use super::{
     Connection, Failure,
     output::{Output, count, progress_bar, say},
+    schema::Encoding,
 };
 use account::{Account, Fate, runs_in};
 use input::{Chunk, Format, Parser};
@@ -73,6 +74,9 @@ pub struct Produce {
     audit: bool,
 
     #[command(flatten)]
+    encoding: Encoding,
+
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -104,7 +108,9 @@ impl Produce {
                 format!("topic {topic:?} has no partition {partition}: its last is {last}");
             return Err(Failure::refused(message));
         }
+        let takes_records = self.format == Format::Records;
         let parser = Parser {
+            encoder: self.encoding.encoder(&client, producer.topic(), takes_records).await?,
             format: self.format,
             key_field: self.key_field.clone(),
             partition: self.partition,

@@ -1,0 +1,73 @@
+//! The walk over a batch's records, in which a topic's schemas are enforced too.
+//!
+//! Invariant: a batch whose ids this node knows needs nothing from the metadata group, and an
+//! id is called unknown only after a quorum check.
+
+use asof_proto::{
+    batch::{Batch, Compression, Survey},
+    v1::Refusal,
+};
+use asof_raft::blocking;
+
+use crate::{
+    Node,
+    schemas::Contract,
+    service::{Deadline, append::bad_batch},
+    wire::TopicRecord,
+};
+
+/// A compressed batch above this size is inflated away from the request threads.
+const INLINE_INFLATE_BYTES: usize = 16 << 10;
+
+impl Node {
+    /// Checks a batch's checksum and records, and says what is in it.
+    pub(in crate::service) async fn check_records(
+        &self,
+        topic: &TopicRecord,
+        batch: &Batch,
+        deadline: Deadline,
+    ) -> Result<Survey, Refusal> {
+        let contract = Contract::of(topic, &self.catalog.schemas, deadline.refuse_at);
+        let (survey, mut contract) = self.walk(batch, contract).await?;
+        let must_ask = contract.as_ref().is_some_and(Contract::is_in_doubt);
+        if must_ask {
+            Box::pin(self.sync_metadata(deadline)).await.map_err(|refusal| Refusal {
+                message: format!("cannot look up a record's schema, as {}", refusal.message),
+                ..refusal
+            })?;
+            // Only a node that was behind inflates a batch twice. Keeping it inflated through
+            // the wait would let a frozen metadata group use up the room that others need.
+            if contract.as_mut().is_some_and(Contract::reopen) {
+                (_, contract) = self.walk(batch, contract).await?;
+            }
+        }
+        contract.map_or(Ok(()), |contract| contract.conclude(&topic.name, must_ask))?;
+        Ok(survey)
+    }
+
+    async fn walk(
+        &self,
+        batch: &Batch,
+        mut contract: Option<Contract>,
+    ) -> Result<(Survey, Option<Contract>), Refusal> {
+        let room = if contract.as_ref().is_some_and(|contract| contract.reads_payloads) {
+            self.catalog.schemas.validators.clone().acquire_owned().await.ok()
+        } else if batch.compression() != Compression::None
+            && batch.bytes().len() > INLINE_INFLATE_BYTES
+        {
+            self.memory.room_to_inflate().await
+        } else {
+            None
+        };
+        let (is_slow, batch) = (room.is_some(), batch.clone());
+        let check = move || {
+            let _room = room;
+            let survey = match &mut contract {
+                Some(contract) => batch.survey_each(|i, key, value| contract.judge(i, key, value)),
+                None => batch.survey(),
+            };
+            survey.map(|survey| (survey, contract))
+        };
+        if is_slow { blocking(self.host.env(), check).await } else { check() }.map_err(bad_batch)
+    }
+}
