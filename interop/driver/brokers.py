@@ -2,6 +2,7 @@
 
 import json
 import socket
+from collections.abc import Mapping
 from typing import Any
 
 from driver.processes import DEADLINE_S, Child, Processes, free_addresses, java
@@ -10,7 +11,16 @@ from driver.processes import DEADLINE_S, Child, Processes, free_addresses, java
 class Cluster:
     """Asof nodes on loopback, ready when constructed."""
 
-    def __init__(self, processes: Processes, binary: str, size: int, *flags: str) -> None:
+    def __init__(
+        self,
+        processes: Processes,
+        binary: str,
+        size: int,
+        *flags: str,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """`flags` are for the nodes, and `env` is for Asof's own commands."""
+        self._env = env or {}
         self._processes = processes
         self._binary = binary
         self._flags = flags
@@ -46,7 +56,7 @@ class Cluster:
         """Runs one of Asof's own commands, and returns its JSON lines."""
         servers = ",".join(self._native.values())
         command = [self._binary, *words, "--json", f"--servers={servers}", "--timeout=60s"]
-        output = self._processes.run("asof", command, {}, DEADLINE_S)
+        output = self._processes.run("asof", command, self._env, DEADLINE_S)
         return [json.loads(line) for line in output.splitlines()]
 
 
@@ -60,6 +70,8 @@ def start_kafka(processes: Processes) -> str:
         "controller.listener.names": "CONTROLLER",
         "listeners": f"PLAINTEXT://{broker},CONTROLLER://{controller}",
         "log.dirs": processes.directory / "kafka",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS",
         "auto.create.topics.enable": "true",
         "offsets.topic.replication.factor": 1,
         "offsets.topic.num.partitions": 1,

@@ -24,8 +24,16 @@ import org.apache.kafka.clients.consumer.RangeAssignor;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.acl.AccessControlEntry;
+import org.apache.kafka.common.acl.AclBinding;
+import org.apache.kafka.common.acl.AclOperation;
+import org.apache.kafka.common.acl.AclPermissionType;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.protocol.Errors;
+import org.apache.kafka.common.resource.PatternType;
+import org.apache.kafka.common.resource.ResourcePattern;
+import org.apache.kafka.common.resource.ResourceType;
+import org.apache.kafka.common.security.scram.ScramLoginModule;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
@@ -38,11 +46,26 @@ final class Client {
 
   public static void main(String[] args) throws Exception {
     var config = new HashMap<String, Object>(Map.of("bootstrap.servers", args[1]));
+    config.putAll(login(System.getenv()));
     switch (args[0]) {
       case "produce" -> produce(config, args[2]);
       case "consume" -> consume(config, args[2], args[3], args[4], args[5], args[6]);
       default -> administer(config);
     }
+  }
+
+  private static Map<String, String> login(Map<String, String> env) {
+    if (!env.containsKey("KAFKA_CA")) {
+      return Map.of();
+    }
+    var jaas = "%s required username=\"%s\" password=\"%s\";".formatted(
+        ScramLoginModule.class.getName(), env.get("KAFKA_USER"), env.get("KAFKA_PASSWORD"));
+    return Map.of(
+        "security.protocol", "SASL_SSL",
+        "ssl.truststore.type", "PEM",
+        "ssl.truststore.location", env.get("KAFKA_CA"),
+        "sasl.mechanism", env.get("KAFKA_MECHANISM"),
+        "sasl.jaas.config", jaas);
   }
 
   private static void say(Object... words) {
@@ -133,6 +156,13 @@ final class Client {
       case "trim" -> {
         var before = RecordsToDelete.beforeOffset(Long.parseLong(words[2]));
         admin.deleteRecords(Map.of(first, before)).all().get();
+      }
+      case "allow" -> {
+        var type = ResourceType.fromString(words[2]);
+        var pattern = new ResourcePattern(type, words[3], PatternType.LITERAL);
+        var entry =
+            new AccessControlEntry("User:" + name, "*", AclOperation.READ, AclPermissionType.ALLOW);
+        admin.createAcls(List.of(new AclBinding(pattern, entry))).all().get();
       }
       case "delete-group" -> admin.deleteConsumerGroups(List.of(name)).all().get();
       case "delete" -> admin.deleteTopics(List.of(name)).all().get();

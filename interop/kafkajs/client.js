@@ -4,22 +4,38 @@
 // part of a retried call that spans brokers (docs/kafka.md). examples/event-bus covers
 // calls that span partitions.
 
-import { writeSync } from 'node:fs'
+import { readFileSync, writeSync } from 'node:fs'
 import { createInterface } from 'node:readline'
 import kafkajs from 'kafkajs'
 
 const { CompressionTypes, ConfigResourceTypes, Kafka, Partitioners, logLevel } = kafkajs
+const { AclOperationTypes, AclPermissionTypes, AclResourceTypes, ResourcePatternTypes } = kafkajs
 const [mode, brokers, ...args] = process.argv.slice(2)
 
 /** @param {...unknown} words */
 const say = (...words) => writeSync(1, `${words.join(' ')}\n`)
 const input = () => createInterface({ input: process.stdin })
 
+/** @returns {Pick<import('kafkajs').KafkaConfig, 'ssl' | 'sasl'>} */
+function login() {
+  const { KAFKA_CA, KAFKA_MECHANISM, KAFKA_USER = '', KAFKA_PASSWORD = '' } = process.env
+  if (!KAFKA_CA) return {}
+  const user = { username: KAFKA_USER, password: KAFKA_PASSWORD }
+  return {
+    ssl: { ca: readFileSync(KAFKA_CA) },
+    sasl:
+      KAFKA_MECHANISM === 'SCRAM-SHA-256'
+        ? { mechanism: 'scram-sha-256', ...user }
+        : { mechanism: 'scram-sha-512', ...user },
+  }
+}
+
 /** @param {string} clientId */
 const connect = (clientId) =>
   new Kafka({
     clientId,
     brokers: brokers.split(','),
+    ...login(),
     logLevel: logLevel.WARN,
     logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
   })
@@ -125,6 +141,18 @@ function commands(admin) {
         .map(({ partition, offset }) => `${partition}:${offset}`),
     'delete-group': async (group) => {
       await admin.deleteGroups([group])
+    },
+    allow: async (user, kind, resourceName) => {
+      const entry = {
+        principal: `User:${user}`,
+        host: '*',
+        operation: AclOperationTypes.READ,
+        permissionType: AclPermissionTypes.ALLOW,
+        resourceType: kind === 'topic' ? AclResourceTypes.TOPIC : AclResourceTypes.GROUP,
+        resourceName,
+        resourcePatternType: ResourcePatternTypes.LITERAL,
+      }
+      await admin.createAcls({ acl: [entry] })
     },
     delete: (topic) => admin.deleteTopics({ topics: [topic] }),
   }

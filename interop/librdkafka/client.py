@@ -17,11 +17,15 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import (
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
     AdminClient,
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
     OffsetSpec,
+    ResourcePatternType,
     ResourceType,
 )
 from confluent_kafka.cimpl import NewPartitions, NewTopic
@@ -30,6 +34,19 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 def say(*words: object) -> None:
     line = " ".join(w.decode() if isinstance(w, bytes) else str(w) for w in words)
     os.write(1, f"{line}\n".encode())
+
+
+def connection(brokers: str) -> dict[str, Any]:
+    if "KAFKA_CA" not in os.environ:
+        return {"bootstrap.servers": brokers}
+    return {
+        "bootstrap.servers": brokers,
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": os.environ["KAFKA_CA"],
+        "sasl.mechanism": os.environ["KAFKA_MECHANISM"],
+        "sasl.username": os.environ["KAFKA_USER"],
+        "sasl.password": os.environ["KAFKA_PASSWORD"],
+    }
 
 
 def produce(brokers: str, topic: str) -> None:
@@ -45,7 +62,7 @@ def produce(brokers: str, topic: str) -> None:
         if codec not in producers:
             producers[codec] = Producer(
                 {
-                    "bootstrap.servers": brokers,
+                    **connection(brokers),
                     "enable.idempotence": True,
                     "compression.codec": codec,
                 }
@@ -59,7 +76,7 @@ def produce(brokers: str, topic: str) -> None:
 def consume(brokers: str, topic: str, group: str, name: str, assignor: str, kind: str) -> None:
     consumer = Consumer(
         {
-            "bootstrap.servers": brokers,
+            **connection(brokers),
             "client.id": name,
             "group.id": group,
             "auto.offset.reset": "earliest",
@@ -107,7 +124,13 @@ def commands(admin: AdminClient) -> dict[str, Callable[..., Iterable[object] | N
         answer = only(admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
         return [f"{at.partition}:{at.offset}" for at in answer.topic_partitions]
 
+    def allow(user: str, kind: str, name: str) -> None:
+        resource = (ResourceType[kind.upper()], name, ResourcePatternType.LITERAL)
+        acl = AclBinding(*resource, f"User:{user}", "*", AclOperation.READ, AclPermissionType.ALLOW)
+        only(admin.create_acls([acl]))
+
     return {
+        "allow": allow,
         "create": lambda topic, count, name, value: only(
             admin.create_topics([NewTopic(topic, int(count), config={name: value})])
         ),
@@ -133,7 +156,7 @@ def commands(admin: AdminClient) -> dict[str, Callable[..., Iterable[object] | N
 
 
 def administer(brokers: str) -> None:
-    table = commands(AdminClient({"bootstrap.servers": brokers}))
+    table = commands(AdminClient(connection(brokers)))
     for line in sys.stdin:
         command, *words = line.split()
         try:

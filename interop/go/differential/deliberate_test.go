@@ -10,7 +10,6 @@ var deliberate = []difference{
 	{"versions from the future: ApiKeys[*]", absent, "present", "the refusal lists every request, not just ApiVersions"},
 	{"versions: *Features[*]", "present", absent, "there are no feature levels"},
 	{"versions: FinalizedFeaturesEpoch", "some", "-1", "there are no feature levels"},
-	{"cluster's operations: ClusterAuthorizedOperations", "*", "-2147483648", "there are no ACLs to report"},
 
 	// Topics.
 	{"describe and create: *.ErrorCode", "UNKNOWN_TOPIC_OR_PARTITION", "NONE", autoCreation},

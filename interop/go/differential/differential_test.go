@@ -201,5 +201,8 @@ var scenarios = []scenario{
 	{"clocks", stampRecords, nil},
 	{"commits", commitOffsets, []kmsg.Key{kmsg.OffsetCommit, kmsg.OffsetFetch, kmsg.FindCoordinator}},
 	{"members", rebalance, []kmsg.Key{kmsg.JoinGroup}},
+	{"logins", logInOutOfTurn, []kmsg.Key{kmsg.SASLHandshake, kmsg.SASLAuthenticate}},
+	{"acls", manageACLs, []kmsg.Key{kmsg.CreateACLs, kmsg.DescribeACLs, kmsg.DeleteACLs}},
+	{"users", manageUsers, []kmsg.Key{kmsg.AlterClientQuotas, kmsg.DescribeClientQuotas}},
 	{"static", replaceStaticMember, []kmsg.Key{kmsg.JoinGroup}},
 }
