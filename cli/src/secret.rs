@@ -38,12 +38,16 @@ pub fn password(file: Option<&Path>, flag: &str, variable: &str) -> Result<Strin
     one_line(&bytes).map_err(|fault| format!("the password in {source} {fault}"))
 }
 
-/// What an editor adds to a line is not part of a password. Spaces are.
+/// What an editor adds around a line is not part of a password. A space at either end may or
+/// may not be, and nobody can see it.
 fn one_line(bytes: &[u8]) -> Result<String, &'static str> {
     let text = str::from_utf8(bytes).map_err(|_| "is not UTF-8")?;
-    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
-        "" => Err("is empty"),
-        line if line.contains(char::is_control) => Err("is not one line of plain text"),
+    let mut lines = text.trim_start_matches('\u{feff}').lines().filter(|it| !it.trim().is_empty());
+    match lines.next().ok_or("is empty")? {
+        line if line.trim() != line => Err("begins or ends with a space"),
+        line if line.contains(char::is_control) || lines.next().is_some() => {
+            Err("is not one line of plain text")
+        }
         line => Ok(line.to_owned()),
     }
 }
@@ -54,10 +58,10 @@ mod tests {
 
     #[test]
     fn a_password_is_one_line_however_it_was_saved() {
-        for saved in [" é:1 ", " é:1 \n", "\u{feff} é:1 \r\n\r\n"] {
-            assert_eq!(one_line(saved.as_bytes()).as_deref(), Ok(" é:1 "));
+        for saved in ["é: 1", "é: 1\n  \n", "\u{feff}é: 1\r\n\r\n"] {
+            assert_eq!(one_line(saved.as_bytes()).as_deref(), Ok("é: 1"));
         }
-        for bad in [&b""[..], b"\n", b"a\nb", b"\xff\xfea\0", b"a\0"] {
+        for bad in [&b""[..], b"\n", b"a\nb", b"a \n", b"\xff\xfea\0", b"a\0"] {
             assert!(one_line(bad).is_err(), "{bad:?}");
         }
     }

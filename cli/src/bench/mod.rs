@@ -149,7 +149,7 @@ impl Bench {
         let room_bytes = disk::free_bytes(dir).context("cannot tell how full the disk is")? / 2;
         let fit =
             room_bytes / (u64::from(self.record_bytes) + OVERHEAD_BYTES) / u64::from(replicas);
-        let client = self.client(&sandbox.cluster.addresses())?;
+        let client = Client::builder(sandbox.cluster.addresses()).timeout(self.timeout).build()?;
         let workload = self.create(&client, "bench", partitions).await?;
         let measured = self.measure(&client, "bench", workload, fit.max(1)).await?;
         if measured.1.latency_us.len() >= fit {

@@ -22,8 +22,6 @@ mod seats;
 mod socket;
 mod tls;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 pub use asof_proto::v1::Operation;
 use asof_proto::v1::{Reason, Refusal};
 
@@ -42,20 +40,6 @@ pub use self::{
     config::{Admin, Identity, PeerTls, Security},
 };
 use crate::{Node, catalog::topic::quoted};
-
-/// Whether something has happened since this was last asked.
-#[derive(Default)]
-struct Flag(AtomicBool);
-
-impl Flag {
-    fn raise(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    fn take(&self) -> bool {
-        self.0.swap(false, Ordering::Relaxed)
-    }
-}
 
 enum Verdict {
     Allowed,

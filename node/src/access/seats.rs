@@ -20,7 +20,6 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Flag;
 use crate::catalog::topic::quoted;
 
 const MAX_STRANGERS: usize = 1024;
@@ -51,7 +50,8 @@ struct State {
 #[derive(Default)]
 struct Signals {
     is_evicted: AtomicBool,
-    was_used: Flag,
+    /// Since the last sweep.
+    was_used: AtomicBool,
     wakers: [AtomicWaker; 2],
 }
 
@@ -111,7 +111,7 @@ impl Room {
         let Some(idle_timeout) = idle_timeout else { return };
         let mut idle = Vec::new();
         for (&number, (signals, used)) in &mut state.seated {
-            if signals.was_used.take() {
+            if signals.was_used.swap(false, Ordering::Relaxed) {
                 *used = now;
             } else if now.saturating_duration_since(*used) >= idle_timeout {
                 idle.push(number);
@@ -172,7 +172,7 @@ impl Seat {
         let is_evicted = || self.signals.is_evicted.load(Ordering::Acquire);
         if !is_evicted() {
             if let Poll::Ready(outcome) = io(context) {
-                self.signals.was_used.raise();
+                self.signals.was_used.store(true, Ordering::Relaxed);
                 return Poll::Ready(outcome);
             }
             self.signals.wakers[side as usize].register(context.waker());
@@ -273,7 +273,9 @@ mod tests {
         let (room, start) = (Room::new("a client", 9), Instant::now());
         let [busy, idle, stranger] = [(); 3].map(|()| room.enter(PEER, start).unwrap());
         [&busy, &idle].iter().for_each(|seat| seat.welcome());
-        [&busy, &stranger].iter().for_each(|seat| seat.signals.was_used.raise());
+        [&busy, &stranger]
+            .iter()
+            .for_each(|seat| seat.signals.was_used.store(true, Ordering::Relaxed));
         room.sweep(start + STRANGER_TIMEOUT, Some(STRANGER_TIMEOUT));
         assert_eq!([&busy, &idle, &stranger].map(is_evicted), [false, true, true]);
     }
