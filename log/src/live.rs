@@ -153,6 +153,12 @@ impl Live {
         }
     }
 
+    /// Whether any entry in memory, as far as `through`, is not known to be committed.
+    pub fn awaits_commit(&self, through: Ticket) -> bool {
+        let last = self.tail.partition_point(|held| held.ticket <= through).checked_sub(1);
+        last.map(|last| self.tail[last].entry.id) > self.state.committed
+    }
+
     pub fn evict(&mut self, through: Ticket) {
         self.drop_front(self.tail.partition_point(|held| held.ticket <= through));
     }
@@ -189,10 +195,10 @@ impl Live {
 
     /// Adds entries of `range`, which must start in the tail, to `out`.
     pub fn copy_tail(&self, range: Range<LogIndex>, budget: &mut Budget, out: &mut Vec<Entry>) {
-        let skip = self.tail.partition_point(|held| held.entry.id.index < range.start);
+        let skip = range.start.0.saturating_sub(self.tail_start().0) as usize;
         let fits =
             |entry: &&Entry| entry.id.index < range.end && budget.admit(entry.body.bytes().len());
-        out.extend(self.tail.range(skip..).map(|held| &held.entry).take_while(fits).cloned());
+        out.extend(self.tail.iter().skip(skip).map(|held| &held.entry).take_while(fits).cloned());
     }
 
     /// The first entry of the tail that meets `goal`, and whether no earlier one can.

@@ -16,8 +16,9 @@ pub struct Options {
     pub journal_file_bytes: u64,
     /// Bodies this long or longer bypass the journal and are written once, to their segment.
     pub direct_threshold_bytes: usize,
-    /// Memory for recent entries that are also in their segments, over all groups. Entries that
-    /// are only in the journal stay in memory besides.
+    /// Memory for recent entries that are also in their segments, over all groups. Beyond a
+    /// quarter of it, only what waits to be committed is kept. Entries that are only in the journal
+    /// stay in memory besides.
     pub cache_bytes: usize,
     /// How many segment and index files stay open, over all groups.
     pub max_open_files: usize,

@@ -26,7 +26,7 @@ use crate::staging::Staging;
 use crate::types::{Done, Entry};
 
 /// What a cached entry costs beyond its body.
-const ENTRY_OVERHEAD_BYTES: usize = 160;
+const ENTRY_OVERHEAD_BYTES: usize = 256;
 
 pub(crate) type FailureHandler = Box<dyn Fn(&io::Error) + Send + Sync>;
 
@@ -315,11 +315,19 @@ impl Shared {
         let mut evictable = self.evictable.lock();
         evictable.runs.push_back((Arc::downgrade(group), through, bytes));
         evictable.bytes += bytes;
-        while evictable.bytes > self.options.cache_bytes
-            && let Some((group, ticket, bytes)) = evictable.runs.pop_front()
+        while evictable.bytes > self.options.cache_bytes / 4
+            && let Some((group, ticket, bytes)) = evictable.runs.front().cloned()
         {
+            if let Some(group) = group.upgrade() {
+                let mut live = group.live.lock();
+                // It is about to be read again, to be applied.
+                if evictable.bytes <= self.options.cache_bytes && live.awaits_commit(ticket) {
+                    break;
+                }
+                live.evict(ticket);
+            }
+            evictable.runs.pop_front();
             evictable.bytes -= bytes;
-            group.upgrade().iter().for_each(|group| group.live.lock().evict(ticket));
         }
         Ok(())
     }

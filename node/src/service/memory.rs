@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::busy;
 
-const BUDGET_BYTES: u32 = 64 << 20;
+const BUDGET_BYTES: u32 = 40 << 20;
 /// What a write costs besides its payload.
 const OVERHEAD_BYTES: u32 = 2 << 10;
 /// A small batch may inflate to a large one, so only this many do at once.

@@ -4,11 +4,13 @@
 //! the input claims about itself.
 
 use std::{
+    cell::RefCell,
     fmt,
     io::{self, Read, Write},
 };
 
 use bytes::Bytes;
+use flate2::{Compress, FlushCompress, Status, bufread::GzDecoder};
 use lz4_flex::frame::{BlockMode, BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 
 use super::BatchError;
@@ -20,6 +22,9 @@ const XERIAL_MAGIC_BYTES: usize = 8;
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 /// Snappy's densest element is a copy: 3 bytes that stand for 64.
 const SNAPPY_MAX_RATIO: usize = 22;
+
+const GZIP_WINDOW_BITS: u8 = 15;
+const GZIP_FIRST_GUESS_BYTES: usize = 4 << 10;
 
 const LZ4_MAGIC: [u8; 4] = [0x04, 0x22, 0x4d, 0x18];
 const LZ4_INDEPENDENT_BLOCKS_BIT: u8 = 1 << 5;
@@ -81,7 +86,7 @@ impl Compression {
     pub(super) fn inflate(self, data: Bytes) -> Result<Bytes, BatchError> {
         let plain = match self {
             Self::None => return Ok(data),
-            Self::Gzip => read_bounded(flate2::bufread::MultiGzDecoder::new(&data[..])),
+            Self::Gzip => inflate_gzip(data),
             Self::Snappy => inflate_snappy(&data),
             Self::Lz4 => inflate_lz4(&data),
             Self::Zstd => zstd::Decoder::with_buffer(&data[..]).and_then(read_bounded),
@@ -114,10 +119,44 @@ fn check_size(plain_bytes: usize) -> io::Result<()> {
     if plain_bytes > MAX_INFLATED_BYTES { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
 }
 
+thread_local! {
+    // Kept, since making either takes longer than its work on a small batch.
+    static GZIP_ENCODER: RefCell<Compress> =
+        RefCell::new(Compress::new_gzip(flate2::Compression::default(), GZIP_WINDOW_BITS));
+    static GZIP_DECODER: RefCell<GzDecoder<io::Cursor<Bytes>>> =
+        RefCell::new(GzDecoder::new(io::Cursor::default()));
+}
+
 fn deflate_gzip(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-    encoder.write_all(plain)?;
-    encoder.finish().map(drop)
+    GZIP_ENCODER.with_borrow_mut(|encoder| {
+        encoder.reset();
+        loop {
+            let rest = &plain[encoder.total_in() as usize..];
+            out.reserve(rest.len() / 2 + 64);
+            if encoder.compress_vec(rest, out, FlushCompress::Finish)? == Status::StreamEnd {
+                return Ok(());
+            }
+        }
+    })
+}
+
+/// Takes one member or several, as Java does.
+fn inflate_gzip(mut data: Bytes) -> io::Result<Vec<u8>> {
+    GZIP_DECODER.with_borrow_mut(|decoder| {
+        let mut plain = Vec::with_capacity(GZIP_FIRST_GUESS_BYTES);
+        loop {
+            decoder.reset(io::Cursor::new(data));
+            let room = (MAX_INFLATED_BYTES + 1 - plain.len()) as u64;
+            let outcome = decoder.take(room).read_to_end(&mut plain);
+            let input = std::mem::take(decoder.get_mut());
+            outcome?;
+            check_size(plain.len())?;
+            data = input.get_ref().slice(input.position() as usize..);
+            if data.is_empty() {
+                return Ok(plain);
+            }
+        }
+    })
 }
 
 fn deflate_zstd(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {

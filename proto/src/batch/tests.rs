@@ -184,6 +184,16 @@ fn a_codec_never_pushes_a_batch_over_its_limit() {
 }
 
 #[test]
+fn gzip_may_come_in_several_members_and_nothing_else_may_follow() {
+    let member = |text: &[u8]| Compression::Gzip.deflate(text, 0).unwrap().unwrap();
+    let inflate = |parts: &[&[u8]]| Compression::Gzip.inflate(parts.concat().into());
+    assert!(inflate(&[&member(b"one"), b"junk"]).is_err());
+    assert!(inflate(&[&member(b"one")[..15]]).is_err());
+    assert!(inflate(&[]).is_err());
+    assert_eq!(inflate(&[&member(b"one"), &member(b""), &member(b"two")]).unwrap(), "onetwo");
+}
+
+#[test]
 fn a_decompression_bomb_is_too_large() {
     let bomb = Compression::Zstd.deflate(&vec![0; MAX_INFLATED_BYTES + 1], 0).unwrap().unwrap();
     let header = build(&[value(1, "a")], Compression::None);

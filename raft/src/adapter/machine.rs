@@ -235,6 +235,11 @@ impl Applier {
         folded.filter(|&through| self.local.log.purged() < Some(through))
     }
 
+    /// What openraft, which is stopped, is to find when it starts.
+    pub(crate) fn set_snapshot(&self, at: LogId) {
+        self.progress.lock().snapshot = Some(snapshot_at(at));
+    }
+
     pub(crate) fn offer_snapshot(&self, at: LogId) {
         self.progress.lock().offered = Some(at);
     }

@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use asof_log::{Entry, LogIndex};
+use asof_log::{Done, Entry, LogIndex};
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::{
     EntryPayload, LogState, RaftLogReader,
@@ -47,6 +47,17 @@ impl Storage {
         })
         .try_flatten()
     }
+}
+
+/// A membership starts a segment: a fold begins with one, and all before it may soon be dropped.
+pub(crate) fn append(local: &Local, mut entries: Vec<Entry>, done: Done) {
+    if let Some(at) = entries.iter().rposition(types::is_membership) {
+        let rest = entries.split_off(at);
+        // `done` hears of a failure here, as the store fails everything after one.
+        local.append(std::mem::replace(&mut entries, rest), Box::new(drop));
+        local.log.roll();
+    }
+    local.append(entries, done);
 }
 
 fn index_range(range: &impl RangeBounds<u64>) -> Range<LogIndex> {
@@ -149,15 +160,8 @@ impl RaftLogStorage<Types> for Storage {
     where
         I: IntoIterator<Item = RaftEntry> + Send,
     {
-        let is_membership =
-            |entry: &RaftEntry| matches!(entry.payload, EntryPayload::Membership(_));
-        let mut entries = entries.into_iter().peekable();
-        // A fold begins with one, and all that came before it may soon be dropped.
-        if entries.peek().is_some_and(is_membership) {
-            self.0.log.roll();
-        }
-        let entries = entries.map(types::log_entry).collect();
-        self.0.append(entries, Box::new(|result| flushed.io_completed(result)));
+        let entries = entries.into_iter().map(types::log_entry).collect();
+        append(&self.0, entries, Box::new(|result| flushed.io_completed(result)));
         Ok(())
     }
 

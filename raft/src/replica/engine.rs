@@ -1,5 +1,5 @@
 //! Starts and stops a replica's openraft, which runs only while there is something to settle:
-//! an election, logs that differ, a change of members, a purge.
+//! an election, logs that differ, a change of members.
 //!
 //! Invariant: at any moment the log is written by openraft, or by [`Steady`], or by neither.
 //! To openraft a stop is a crash that loses nothing, which is why a leader may keep its term
@@ -208,10 +208,13 @@ impl Replica {
         let is_unneeded = async {
             loop {
                 sleep(stay).await;
-                if let Some(raft) = self.withdraw_if_settled() {
+                if !self.is_settled() {
+                    stay = STAY_MAX.min(stay * 2);
+                } else if let Some(raft) = self.withdraw_if_unused() {
                     return raft;
+                } else {
+                    stay = STAY_MIN;
                 }
-                stay = STAY_MAX.min(stay * 2);
             }
         };
         let has_failed = async {
@@ -226,13 +229,15 @@ impl Replica {
         }
     }
 
-    fn withdraw_if_settled(&self) -> Option<Arc<Raft>> {
-        let is_settled = self.raft().is_some_and(|raft| {
-            self.election_under_way().is_none() && self.steady_after(&raft).is_some()
-        });
+    fn is_settled(&self) -> bool {
+        self.election_under_way().is_none()
+            && self.raft().is_some_and(|raft| self.steady_after(&raft).is_some())
+    }
+
+    fn withdraw_if_unused(&self) -> Option<Arc<Raft>> {
         let mut engine = self.0.engine.lock();
         let is_unused = engine.raft.as_ref().is_some_and(|raft| Arc::strong_count(raft) == 1);
-        (is_settled && is_unused).then(|| engine.withdraw())?
+        is_unused.then(|| engine.withdraw())?
     }
 
     /// The steady state that can carry on from where `raft` stands.

@@ -34,11 +34,9 @@ impl Replica {
         if through.is_some() && through <= log.purged().map(|purged| purged.index) {
             return Ok(());
         }
-        let raft = self.awake().await.ok_or(NoQuorum::Unconfirmed)?;
-        let restate = self.change_members(&raft, term, ChangeMembers::AddNodes([].into()));
         let membership = tokio::select! {
             biased;
-            index = restate => index.ok_or(NoQuorum::Unconfirmed)?,
+            index = self.restate(term) => index.ok_or(NoQuorum::Unconfirmed)?,
             () = self.not_leading() => return Err(NoQuorum::Unconfirmed),
         };
         self.apply_whole_log().await?;
@@ -52,14 +50,31 @@ impl Replica {
         self.propose(term, fold).await?.committed().await.map(drop).ok_or(NoQuorum::Unconfirmed)
     }
 
+    /// Commits the membership again, and gives its index.
+    async fn restate(&self, term: Term) -> Option<LogIndex> {
+        if let Some(applied) = self.steadily(|steady| steady.restate(self, term)) {
+            return Some(applied?.await.ok()?.0);
+        }
+        let raft = self.awake().await?;
+        self.change_members(&raft, term, ChangeMembers::AddNodes([].into())).await
+    }
+
     /// Drops what an applied fold allows.
     pub(super) async fn purge(&self, through: LogId) {
         let local = &self.0.local;
-        let Some(raft) = self.awake().await else { return };
         // The fold, and the fact that it is committed, must outlive what it replaces.
         if durably(|done| local.shared.store.flush(done)).await.is_err() {
             return;
         }
+        let purged = self.steadily(|_| {
+            self.0.applier.set_snapshot(through);
+            Some(durably(|done| local.log.purge_through(through, done)))
+        });
+        if let Some(purged) = purged {
+            // A failure here stops the node by way of the store.
+            return drop(purged.await);
+        }
+        let Some(raft) = self.awake().await else { return };
         self.0.applier.offer_snapshot(through);
         let mut delay = PURGE_POLL;
         while local.log.purged() < Some(through) {

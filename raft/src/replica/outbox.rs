@@ -18,6 +18,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use super::Replica;
 use crate::{
     ReplicaId,
+    adapter::storage::append,
     host::Shared,
     peer::Session,
     wire::{self, Body},
@@ -114,6 +115,6 @@ impl Outbox {
                 drop(synced.send((replica, id)));
             }
         };
-        local.append(entries, Box::new(done));
+        append(local, entries, Box::new(done));
     }
 }

@@ -2,7 +2,7 @@
 //! appends, followers that agree with it extend their logs, and a majority's syncs commit.
 //! The messages are those that openraft sends, so neither side knows how the other runs.
 //!
-//! Invariant: nothing here changes a vote or the membership, or takes an entry out of a log.
+//! Invariant: nothing here changes a vote or the membership, or truncates a log.
 //! A step that would have to gives `None`, and openraft takes over.
 
 use std::{io, sync::Arc};
@@ -13,7 +13,10 @@ use tokio::sync::oneshot;
 use super::{Replica, outbox::Outbox};
 use crate::{
     Command, Fault, Members, ReplicaId,
-    adapter::{machine::Applied, storage::READ_BYTES},
+    adapter::{
+        machine::Applied,
+        storage::{READ_BYTES, append},
+    },
     types::{self, raft_vote},
     wire,
 };
@@ -131,14 +134,18 @@ impl Steady {
         let last = offer.entries.last().map_or(previous, |entry| entry.id).index;
         if let Some(first) = new.first() {
             let is_next = first.id.index == log.last_id()?.index.next();
-            (is_next && !new.iter().any(types::is_membership)).then_some(())?;
+            let changes_members = |entry: &Entry| {
+                types::is_membership(entry)
+                    && *entry != types::membership_entry(entry.id, &replica.membership())
+            };
+            (is_next && !new.iter().any(changes_members)).then_some(())?;
         }
         let is_synced = new.is_empty() && log.durable() >= Some(last);
         let (done, synced) = oneshot::channel();
         if is_synced {
             drop(done.send(Ok(())));
         } else {
-            local.append(new.to_vec(), Box::new(|result| drop(done.send(result))));
+            append(local, new.to_vec(), Box::new(|result| drop(done.send(result))));
         }
         if let Some(committed) = offer.committed {
             log.set_committed(committed.index.min(last));
@@ -155,6 +162,24 @@ impl Steady {
         term: Term,
         command: &Command,
     ) -> Option<Option<oneshot::Receiver<Applied>>> {
+        self.append(replica, term, |id, _| types::command_entry(id, command.clone()))
+    }
+
+    /// Appends the membership as it is, unless this replica does not lead in `term`.
+    pub(super) fn restate(
+        &mut self,
+        replica: &Replica,
+        term: Term,
+    ) -> Option<Option<oneshot::Receiver<Applied>>> {
+        self.append(replica, term, types::membership_entry)
+    }
+
+    fn append(
+        &mut self,
+        replica: &Replica,
+        term: Term,
+        entry: impl FnOnce(LogId, &Members) -> Entry,
+    ) -> Option<Option<oneshot::Receiver<Applied>>> {
         let Some(lead) = self.lead.as_mut().filter(|lead| lead.vote.term == term) else {
             return Some(None);
         };
@@ -164,7 +189,7 @@ impl Steady {
         let index = replica.local().log.last_id()?.index.next();
         let id = LogId { term, index };
         let applied = replica.0.applier.expect(id);
-        Outbox::append(replica, id, vec![types::command_entry(id, command.clone())]);
+        Outbox::append(replica, id, vec![entry(id, &lead.members)]);
         Some(Some(applied))
     }
 
