@@ -8,7 +8,10 @@ use std::{
 use clap::{Args, value_parser};
 use serde::{Deserialize, Serialize};
 
-use crate::system::{System, Workload};
+use crate::{
+    load::Schema,
+    system::{System, Workload},
+};
 
 /// What to run, and where.
 #[derive(Args)]
@@ -60,12 +63,12 @@ pub struct Settings {
     /// How long a peak's load runs before it is measured
     #[arg(long, value_name = "SECONDS", default_value = "3", value_parser = seconds)]
     pub warmup: f64,
-    /// How long Kafka runs the event bus after its start, to compile its code
-    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = seconds)]
+    /// The longest that Kafka is loaded, once in a run, to compile its code
+    #[arg(long, value_name = "SECONDS", default_value = "240", value_parser = seconds)]
     pub jvm_warmup: f64,
-    /// How long the event bus keeps records. It is measured once it is older than this
-    #[arg(long, value_name = "SECONDS", default_value = "6", value_parser = seconds)]
-    pub retention: f64,
+    /// How long the event bus keeps records, or 0 for ever. It is measured once some have gone
+    #[arg(long, value_name = "SECONDS", default_value_t = 6)]
+    pub retention: u16,
     /// Records a second for the latency workloads [default: half the slower system's peak]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pub rate: Option<u32>,
@@ -90,6 +93,9 @@ pub struct Settings {
     /// Also run Asof with this topic setting, and report its cost
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub set: Vec<(String, String)>,
+    /// Give every event a schema's id and encoding. The systems of --set register it, and skip bulk
+    #[arg(long)]
+    pub schema: Option<Schema>,
     /// A broker setting for Kafka
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub kafka_set: Vec<(String, String)>,
@@ -99,8 +105,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn retention(&self) -> Duration {
-        Duration::from_secs_f64(self.retention)
+    pub fn retention(&self) -> Option<Duration> {
+        (self.retention > 0).then(|| Duration::from_secs(self.retention.into()))
     }
 }
 

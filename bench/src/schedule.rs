@@ -14,7 +14,7 @@ use crate::{
     options::{Options, in_repository},
     report,
     results::{Job, Results, Row, Values},
-    system::{System, Workload},
+    system::{Server, System, Workload},
     workloads::{LARGE, SMALL, Session},
 };
 
@@ -27,6 +27,8 @@ struct Schedule<'a> {
     /// Not tried again until the run is resumed.
     failed: Vec<(u32, Job)>,
     began: Instant,
+    /// The warm Kafka cluster, between its turns.
+    parked: Option<Session<'a>>,
 }
 
 pub async fn run(options: &Options) -> Result<()> {
@@ -50,7 +52,8 @@ pub async fn run(options: &Options) -> Result<()> {
     eprintln!("Results go to {}", out.display());
 
     let (failed, began) = (Vec::new(), Instant::now());
-    let mut schedule = Schedule { options, programs, systems, workloads, results, failed, began };
+    let mut schedule =
+        Schedule { options, programs, systems, workloads, results, failed, began, parked: None };
     schedule.run().await?;
     report::write(&schedule.results)?;
     let failures = schedule.failed.len();
@@ -64,7 +67,11 @@ fn chosen<T: ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
     all.filter(|it| named.is_empty() || named.contains(it)).cloned().collect()
 }
 
-impl Schedule<'_> {
+fn is_for_warm_jvm(job: &Job) -> bool {
+    job.system.server() == Server::Kafka && job.workload.needs_warmth()
+}
+
+impl<'a> Schedule<'a> {
     async fn run(&mut self) -> Result<()> {
         for repeat in 1..=self.options.repeats {
             let mut order = self.systems.clone();
@@ -73,9 +80,13 @@ impl Schedule<'_> {
             }
             // The second pass has what waited for a rival's peak, or followed a failure.
             for &system in order.iter().chain(&order) {
-                self.session(repeat, self.jobs(system, false)).await?;
+                let jobs = self.jobs(system, false).into_iter();
+                let (warm, fresh) = jobs.partition(is_for_warm_jvm);
+                self.session(repeat, warm).await?;
+                self.session(repeat, fresh).await?;
             }
         }
+        self.parked = None;
         for system in self.systems.clone() {
             for job in self.jobs(system, true) {
                 self.session(1, vec![job]).await?;
@@ -86,9 +97,11 @@ impl Schedule<'_> {
 
     fn jobs(&self, system: System, alone: bool) -> Vec<Job> {
         let workloads = self.workloads.iter().filter(|it| it.stands_alone() == alone);
+        let has_schema = system.is_set() && self.options.settings.schema.is_some();
         let cases = |&workload: &Workload| {
             let cases = match workload {
                 _ if !system.runs(workload) => vec![],
+                Workload::Bulk | Workload::BulkLatency if has_schema => vec![],
                 Workload::Partitions => vec![SMALL.into(), LARGE.into()],
                 Workload::BusLatency | Workload::BulkLatency => {
                     system.rivals(&self.systems).iter().map(System::to_string).collect()
@@ -100,9 +113,21 @@ impl Schedule<'_> {
         workloads.flat_map(cases).collect()
     }
 
+    async fn open(&mut self, job: &Job) -> Result<Session<'a>> {
+        if let Some(mut session) = self.parked.take_if(|_| is_for_warm_jvm(job)) {
+            session.wake().await?;
+            return Ok(session);
+        }
+        let mut session = Session::start(self.options, &self.programs, job).await?;
+        if is_for_warm_jvm(job) {
+            session.warm_up().await?;
+        }
+        Ok(session)
+    }
+
     /// Runs on one cluster those of `jobs` that are due. A failure ends the cluster.
     async fn session(&mut self, repeat: u32, jobs: Vec<Job>) -> Result<()> {
-        let mut session = None;
+        let (mut session, is_kept) = (None, jobs.iter().any(is_for_warm_jvm));
         for job in jobs {
             let rate = self.options.settings.rate.map(f64::from).or(rate(&self.results, &job));
             if self.results.has(repeat, &job)
@@ -114,9 +139,7 @@ impl Schedule<'_> {
             let outcome = async {
                 let session = match &mut session {
                     Some(session) => session,
-                    None => {
-                        session.insert(Session::start(self.options, &self.programs, &job).await?)
-                    }
+                    None => session.insert(self.open(&job).await?),
                 };
                 session.run(&job, rate.unwrap_or_default()).await
             };
@@ -136,6 +159,10 @@ impl Schedule<'_> {
                     return self.results.add(vec![Row { repeat, job, values, failure }]);
                 }
             }
+        }
+        if let Some(mut session) = session.filter(|_| is_kept) {
+            session.park().await.context("cannot put Kafka aside")?;
+            self.parked = Some(session);
         }
         Ok(())
     }

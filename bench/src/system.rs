@@ -57,6 +57,7 @@ impl System {
             Workload::Replay | Workload::Cut | Workload::Kill => {
                 matches!(self, Self::AsofKafka | Self::AsofGrpc | Self::Kafka | Self::Nats)
             }
+            Workload::Start => self != Self::KafkaSync && !self.is_set(),
             _ => true,
         }
     }
@@ -94,6 +95,11 @@ impl Workload {
             Self::BulkLatency => Some(Self::Bulk),
             _ => None,
         }
+    }
+
+    /// Whether it measures the server's code, and not its start or its timeouts.
+    pub fn needs_warmth(self) -> bool {
+        (Self::Bus..=Self::Replay).contains(&self)
     }
 
     /// Whether it runs once, on a cluster of its own.

@@ -30,6 +30,7 @@ pub struct Addresses {
     pub kafka: Vec<String>,
     /// Asof's gRPC, or NATS's own protocol.
     pub native: Vec<String>,
+    pub http: Vec<String>,
 }
 
 struct Node {

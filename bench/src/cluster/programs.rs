@@ -107,7 +107,7 @@ impl Programs {
         dir.disable_cleanup(self.keep_data);
         let (addresses, commands, _ports) = match system.server() {
             Server::Asof => self.asof(dir.path())?,
-            Server::Kafka => self.kafka(dir.path(), system == System::KafkaSync)?,
+            Server::Kafka => self.kafka(dir.path())?,
             Server::Nats => self.nats(dir.path(), system == System::NatsSync)?,
         };
         let log = |id| self.logs.join(format!("{system}-{id}.log"));
@@ -120,11 +120,12 @@ impl Programs {
         let prefix = ["prlimit".into(), "--nofile=4096".into(), self.asof.clone().into()];
         let commands =
             plan.nodes().iter().map(|it| [prefix.to_vec(), it.spec.arguments()].concat());
-        let addresses = Addresses { kafka: plan.kafka_addresses(), native: plan.addresses() };
+        let http = plan.nodes().iter().map(|it| it.spec.http_listen.clone()).collect();
+        let addresses = Addresses { kafka: plan.kafka_addresses(), native: plan.addresses(), http };
         Ok((addresses, commands.collect(), Box::new(plan)))
     }
 
-    fn kafka(&self, dir: &Path, syncs: bool) -> Result<Plan> {
+    fn kafka(&self, dir: &Path) -> Result<Plan> {
         let (brokers, controllers) = (reserve()?, reserve()?);
         let voters: Vec<_> = (1..).zip(&controllers).map(|(id, at)| format!("{id}@{at}")).collect();
         let (mut commands, mut formats) = (Vec::new(), Vec::new());
@@ -137,8 +138,7 @@ impl Programs {
                 format!("advertised.listeners=PLAINTEXT://{broker}\n"),
                 format!("log.dirs={}/node-{id}\n", dir.display()),
             ];
-            let flush = if syncs { "log.flush.interval.messages=1\n" } else { "" };
-            fs::write(&file, [&own.concat(), KAFKA_SETTINGS, flush, &self.kafka_set].concat())?;
+            fs::write(&file, [&own.concat(), KAFKA_SETTINGS, &self.kafka_set].concat())?;
             let format =
                 ["kafka.tools.StorageTool", "format", "-t", "AAAAAAAAAAAAAAAAAAAAAw", "-c"];
             formats.push(self.java(&["-XX:TieredStopAtLevel=1"], &format, &file));

@@ -11,6 +11,8 @@ const TICKS_PER_SECOND: f64 = 100.0;
 pub struct Snapshot {
     pub at: Instant,
     pub servers_cpu_s: Vec<f64>,
+    /// The part of that which went to the compiler threads of JVMs.
+    compilers_cpu_s: f64,
     pub generator_cpu_s: f64,
     /// Time that the machine's cores were idle or waiting for the disk.
     pub idle_s: f64,
@@ -29,6 +31,7 @@ impl Snapshot {
         Ok(Self {
             at: Instant::now(),
             servers_cpu_s: pids.iter().map(|&pid| cpu_seconds(pid)).collect::<Result<_>>()?,
+            compilers_cpu_s: pids.iter().map(|&pid| compiler_seconds(pid)).sum::<Result<_>>()?,
             generator_cpu_s: cpu_seconds(process::id())?,
             idle_s: idle.sum::<f64>() / TICKS_PER_SECOND,
             dirty_mb: (field(&memory, "Dirty")? + field(&memory, "Writeback")?) * 1024e-6,
@@ -38,6 +41,11 @@ impl Snapshot {
 
     pub fn seconds_since(&self, earlier: &Self) -> f64 {
         (self.at - earlier.at).as_secs_f64()
+    }
+
+    pub fn compiler_cores_since(&self, earlier: &Self) -> f64 {
+        // A compiler thread that has no work may end, and take its count with it.
+        (self.compilers_cpu_s - earlier.compilers_cpu_s).max(0.0) / self.seconds_since(earlier)
     }
 
     /// How many cores each server has kept busy.
@@ -75,6 +83,21 @@ fn most(pids: &[u32], of: impl Fn(u32) -> Result<f64>) -> Result<f64> {
 
 fn cpu_seconds(pid: u32) -> Result<f64> {
     ticks(&read(&format!("{pid}/stat"))?).map(|ticks| ticks / TICKS_PER_SECOND)
+}
+
+/// The id and CPU seconds of each of a JVM's compiler threads.
+pub fn compilers(pid: u32) -> Result<Vec<(i32, f64)>> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    let compiler = |stat: String| {
+        let id = stat.split(' ').next().unwrap_or_default().parse()?;
+        Ok((id, ticks(&stat)? / TICKS_PER_SECOND))
+    };
+    stats.filter(|stat| stat.contains(" CompilerThre")).map(compiler).collect()
+}
+
+fn compiler_seconds(pid: u32) -> Result<f64> {
+    Ok(compilers(pid)?.iter().map(|(_, seconds)| seconds).sum())
 }
 
 /// User and system time. They follow the command's name, which may hold anything.

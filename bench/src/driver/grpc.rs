@@ -44,6 +44,10 @@ impl Grpc {
         Ok(self.0[0].partition_offsets(topic, 0).await?.start.0)
     }
 
+    pub async fn audit_lag(&self, topic: &str) -> Result<u64> {
+        Ok(self.0[0].offsets(topic).await?.iter().filter_map(|it| it.audit_lag).sum())
+    }
+
     pub async fn produce(&self, topic: &str, _number: usize, source: Source) -> Result<()> {
         let payload = &source.shape.payload.clone();
         let producer = &self.0[0].producer(topic).compression(payload.compression).open().await?;

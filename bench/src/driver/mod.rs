@@ -106,6 +106,11 @@ impl Driver {
         persist(async || each!(self.first_offset(topic))).await
     }
 
+    /// How many of a topic's records are not in its audit trail yet.
+    pub async fn audit_lag(&self, topic: &str) -> Result<u64> {
+        self.asof.as_ref().context("only Asof has audit trails")?.audit_lag(topic).await
+    }
+
     /// Is one producer, with connections of its own, until `source` is finished.
     pub async fn produce(&self, topic: &str, number: usize, source: Source) -> Result<()> {
         each!(self.produce(topic, number, source))

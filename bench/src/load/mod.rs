@@ -20,7 +20,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::{task::JoinSet, time::sleep};
 
 pub use ledger::{Ack, Ledger};
-pub use payload::Payload;
+pub use payload::{Payload, Schema};
 pub use source::{Burst, Source};
 
 use crate::driver::Driver;
@@ -38,6 +38,9 @@ pub struct Shape {
     pub consumers: u32,
     /// How many batches a producer may have unacknowledged.
     pub window: u32,
+    /// At a peak, the window shrinks while acknowledgements take longer than this. Otherwise a
+    /// slow system's records would be past their retention before they could be read.
+    pub max_delay: Option<Duration>,
     /// Batches go to partitions at random, as keys would send them, and not in turn.
     pub is_keyed: bool,
     /// Clients expect a node to fail, and keep looking for a new leader.
@@ -133,6 +136,11 @@ impl Load {
         self.until(|_| start.elapsed() >= duration).await
     }
 
+    /// Since the producers began.
+    pub fn age(&self) -> Duration {
+        self.began.elapsed()
+    }
+
     pub fn has_producers(&self) -> bool {
         !self.producers.is_empty()
     }
@@ -142,7 +150,7 @@ impl Load {
         self.shared.is_stopped.store(true, Ordering::Relaxed);
         self.until(|load| !load.has_producers()).await?;
         topic.ends = self.ledger().ends()?;
-        topic.loaded += self.began.elapsed();
+        topic.loaded += self.age();
         if self.consumers.is_empty() {
             return Ok(());
         }

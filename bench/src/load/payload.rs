@@ -3,10 +3,47 @@
 use anyhow::Result;
 use asof_proto::batch::{Batch, BatchBuilder, Compression, Record};
 use bytes::Bytes;
+use clap::ValueEnum;
 use rand::{Rng, RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 const VARIANTS: usize = 32;
 const EVENT_BYTES: usize = 200;
+
+/// How events are encoded where a topic checks them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Schema {
+    Json,
+    Avro,
+}
+
+impl Schema {
+    /// That of the first schema in a registry.
+    pub const ID: u32 = 1;
+
+    /// The body of a request to register it.
+    pub fn registration(self) -> Value {
+        let names = ["id", "kind", "customer", "at", "cents", "note"];
+        let fields = |number| {
+            names.map(|it| (it, if matches!(it, "at" | "cents") { number } else { "string" }))
+        };
+        let (format, schema) = match self {
+            Self::Json => {
+                let properties =
+                    fields("integer").map(|(name, of)| (name.into(), json!({ "type": of })));
+                let properties = Map::from_iter(properties);
+                ("JSON", json!({ "type": "object", "properties": properties, "required": names }))
+            }
+            Self::Avro => {
+                let fields = fields("long").map(|(name, of)| json!({ "name": name, "type": of }));
+                ("AVRO", json!({ "type": "record", "name": "Event", "fields": fields }))
+            }
+        };
+        json!({ "schemaType": format, "schema": schema.to_string() })
+    }
+}
 
 /// One batch's worth of records, in the two forms that clients take.
 pub struct Variant {
@@ -32,9 +69,9 @@ impl Payload {
         })
     }
 
-    /// Keyed JSON of 200 bytes, under gzip.
-    pub fn events(batch_records: u32) -> Result<Self> {
-        Self::new(batch_records, Compression::Gzip, event)
+    /// Keyed events of 200 bytes, under gzip. Without a schema they are bare JSON.
+    pub fn events(batch_records: u32, schema: Option<Schema>) -> Result<Self> {
+        Self::new(batch_records, Compression::Gzip, |dice| event(dice, schema))
     }
 
     fn new(
@@ -59,23 +96,51 @@ impl Payload {
     }
 }
 
-fn event(dice: &mut SmallRng) -> Record {
+fn event(dice: &mut SmallRng, schema: Option<Schema>) -> Record {
     const KINDS: [&str; 4] = ["order.placed", "order.paid", "order.shipped", "order.returned"];
     const WORDS: [&str; 8] = ["leave", "at", "the", "door", "gift", "wrap", "call", "first"];
+    let id = format!("{:032x}", dice.random::<u128>());
+    let kind = KINDS.choose(dice).unwrap_or(&"");
     let key = format!("customer-{:07}", dice.random_range(0..10_000_000));
-    let mut json = format!(
-        r#"{{"id":"{:032x}","kind":"{}","customer":"{key}","at":{},"cents":{},"note":""#,
-        dice.random::<u128>(),
-        KINDS.choose(dice).unwrap_or(&""),
-        dice.random_range(1_767_225_600_000u64..1_767_225_700_000),
-        dice.random_range(100..100_000),
-    );
-    while json.len() < EVENT_BYTES {
-        json.extend([WORDS.choose(dice).unwrap_or(&""), " "]);
+    let at = dice.random_range(1_767_225_600_000u64..1_767_225_700_000);
+    let cents = dice.random_range(100..100_000);
+
+    let mut value = Vec::new();
+    if schema.is_some() {
+        value.push(0);
+        value.extend(Schema::ID.to_be_bytes());
     }
-    json.truncate(EVENT_BYTES - 2);
-    json += "\"}";
-    Record { key: Some(key.into()), value: Some(json.into()), ..Record::default() }
+    let tail: &[u8] = if schema == Some(Schema::Avro) {
+        for text in [id.as_str(), kind, &key] {
+            avro_long(&mut value, text.len() as u64);
+            value.extend(text.bytes());
+        }
+        avro_long(&mut value, at);
+        avro_long(&mut value, cents);
+        // The note is always long enough for its length to take two bytes.
+        let note_bytes = EVENT_BYTES - value.len() - 2;
+        avro_long(&mut value, note_bytes as u64);
+        b""
+    } else {
+        value.extend(format!(r#"{{"id":"{id}","kind":"{kind}","customer":"{key}","#).bytes());
+        value.extend(format!(r#""at":{at},"cents":{cents},"note":""#).bytes());
+        b"\"}"
+    };
+    while value.len() < EVENT_BYTES {
+        value.extend(WORDS.choose(dice).unwrap_or(&"").bytes().chain(*b" "));
+    }
+    value.truncate(EVENT_BYTES - tail.len());
+    value.extend(tail);
+    Record { key: Some(key.into()), value: Some(value.into()), ..Record::default() }
+}
+
+fn avro_long(out: &mut Vec<u8>, natural: u64) {
+    let mut zigzag = natural << 1;
+    while zigzag >= 0x80 {
+        out.push(zigzag as u8 | 0x80);
+        zigzag >>= 7;
+    }
+    out.push(zigzag as u8);
 }
 
 #[cfg(test)]
@@ -84,7 +149,7 @@ mod tests {
 
     #[test]
     fn an_event_is_keyed_json_of_200_bytes() {
-        let payload = Payload::events(8).unwrap();
+        let payload = Payload::events(8, None).unwrap();
         for record in payload.variants.iter().flat_map(|variant| &variant.records) {
             let value = record.value.as_ref().unwrap();
             let json: serde_json::Value = serde_json::from_slice(value).unwrap();

@@ -41,6 +41,9 @@ pub struct Source {
     held: Option<Instant>,
     left: u64,
     unanswered: u32,
+    /// Never more than the shape's, which a driver may lower.
+    window: u32,
+    max_delay: Option<Duration>,
     turn: u32,
     dice: SmallRng,
 }
@@ -48,6 +51,7 @@ pub struct Source {
 impl Source {
     /// One for each of the shape's producers.
     pub(super) fn all(shape: &Shape, pace: Pace, shared: &Arc<Shared>) -> Vec<Self> {
+        let max_delay = shape.max_delay.filter(|_| matches!(pace, Pace::Peak));
         let source = |number: u32| Self {
             shape: shape.clone(),
             shared: shared.clone(),
@@ -55,6 +59,8 @@ impl Source {
             held: None,
             left: if let Pace::Batches(each) = pace { each } else { u64::MAX },
             unanswered: 0,
+            window: max_delay.map_or(shape.window, |_| 1),
+            max_delay,
             turn: number,
             dice: SmallRng::seed_from_u64(number.into()),
         };
@@ -116,6 +122,10 @@ impl Source {
     pub fn done(&mut self, Burst { partition, due, .. }: Burst, end: u64) {
         self.unanswered -= 1;
         let ack = Ack { partition, end, due, at: Instant::now() };
+        self.window = match self.max_delay {
+            Some(max) if ack.at - due > max => (self.window - 1).max(1),
+            _ => (self.window + 1).min(self.shape.window),
+        };
         self.shared.ledger.lock().acknowledge(ack, self.shape.payload.batch_records);
     }
 
@@ -124,7 +134,7 @@ impl Source {
     }
 
     fn has_room(&self) -> bool {
-        self.left > 0 && self.unanswered < self.shape.window
+        self.left > 0 && self.unanswered < self.window.min(self.shape.window)
     }
 }
 

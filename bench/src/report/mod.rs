@@ -23,6 +23,9 @@ pub use spread::Spread;
 use spread::number;
 use targets::Target;
 
+/// A JVM whose compilers take more than this share of its time is not warm.
+const COLD_SHARE: f64 = 0.1;
+
 /// Writes the files, and prints the targets that have a verdict.
 pub fn write(results: &Results) -> Result<()> {
     let targets = targets::judge(results);
@@ -59,6 +62,19 @@ fn page(results: &Results, targets: &[Target]) -> Result<String> {
     }
     writeln!(page, "- Settings: {}", code(&serde_json::to_string(&results.run.settings)?))?;
     write!(page, "\n## Targets\n\n{}", verdicts(targets.iter()))?;
+    let is_cold = |values: &Values| {
+        let cores = values.get("compiler_cores").zip(values.get("servers_cores"));
+        cores.is_some_and(|(compilers, all)| *compilers > all * COLD_SHARE)
+    };
+    let cold = results.rows.iter().filter(|row| is_cold(&row.values)).count();
+    if cold > 0 {
+        let percent = COLD_SHARE * 100.0;
+        write!(
+            page,
+            "\nIn {cold} measurements Kafka spent over {percent:.0}% of its time compiling, "
+        )?;
+        writeln!(page, "so they understate it: see `compiler_cores`.")?;
+    }
     let mut heading = "\n## Failures\n\n";
     for row in &results.rows {
         if let Some(failure) = &row.failure {

@@ -4,6 +4,7 @@
 //! and no server ended by itself. It starts on a cluster that has gone quiet.
 
 mod failover;
+mod jvm;
 mod scale;
 mod speed;
 
@@ -12,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use tokio::{
     process::{Child, Command},
     time::sleep,
@@ -21,10 +22,10 @@ use tokio::{
 use crate::{
     cluster::{Cluster, Programs, usage::Snapshot},
     driver::{Driver, Spec},
-    load::{Payload, Shape, Topic},
+    load::{Payload, Schema, Shape, Topic},
     options::{Options, Settings},
     results::{Job, Values, values},
-    system::{Server, System, Workload},
+    system::{System, Workload},
 };
 use failover::Fault;
 
@@ -43,10 +44,10 @@ pub struct Session<'a> {
     system: System,
     cluster: Cluster,
     driver: Driver,
+    first_topic: String,
     first_commit: Duration,
     /// The event bus's topic, which takes long to create and to age.
     bus: Option<Topic>,
-    is_warm: bool,
     topics: u32,
     label: String,
 }
@@ -59,6 +60,7 @@ impl Shape {
             producers: 4,
             consumers: 2,
             window: 30,
+            max_delay: None,
             is_keyed: false,
             is_vigilant: false,
         })
@@ -66,11 +68,12 @@ impl Shape {
 
     fn bus(settings: &Settings) -> Result<Self> {
         Ok(Self {
-            payload: Arc::new(Payload::events(settings.bus_batch)?),
+            payload: Arc::new(Payload::events(settings.bus_batch, settings.schema)?),
             partitions: 300,
             producers: 100,
             consumers: 3,
             window: settings.bus_window,
+            max_delay: settings.retention().map(|retention| retention / 4),
             is_keyed: true,
             is_vigilant: false,
         })
@@ -94,9 +97,9 @@ impl<'a> Session<'a> {
             system,
             driver: Driver::new(system, &cluster.addresses)?,
             cluster,
+            first_topic: String::new(),
             first_commit: Duration::ZERO,
             bus: None,
-            is_warm: system.server() != Server::Kafka,
             topics: 0,
             label: String::new(),
         };
@@ -106,6 +109,7 @@ impl<'a> Session<'a> {
             let mut topic = session.create_with(shape, None, &[]).await?;
             topic.fill(&session.driver, 1).await?;
             session.first_commit = start.elapsed();
+            session.first_topic.clone_from(&topic.name);
             topic.verify(&session.driver).await
         };
         let outcome = outcome.await;
@@ -117,15 +121,12 @@ impl<'a> Session<'a> {
 
     /// One set of figures for each trial. `rate` is for the latency workloads.
     pub async fn run(&mut self, job: &Job, rate: f64) -> Result<Vec<Values>> {
-        self.label = job.label();
+        (self.system, self.label) = (job.system, job.label());
         let outcome = self.dispatch(job, rate).await;
         self.cluster.check().and(outcome)
     }
 
     async fn dispatch(&mut self, job: &Job, rate: f64) -> Result<Vec<Values>> {
-        if job.workload != Workload::Start && !self.is_warm {
-            self.warm_up().await?;
-        }
         if job.workload > Workload::BusLatency
             && let Some(bus) = self.bus.take()
         {
@@ -162,10 +163,27 @@ impl<'a> Session<'a> {
 
     /// A topic with the system's settings, on a quiet cluster.
     async fn create(&mut self, shape: Shape, retention: Option<Duration>) -> Result<Topic> {
-        let set = if self.system.is_set() { &self.settings.set[..] } else { &[] };
-        let topic = self.create_with(shape, retention, set).await?;
+        let set = match self.system {
+            System::KafkaSync => flush_every_message().to_vec(),
+            system if system.is_set() => self.settings.set.clone(),
+            _ => Vec::new(),
+        };
+        let topic = self.create_with(shape, retention, &set).await?;
+        if let Some(schema) = self.settings.schema.filter(|_| self.system.is_set()) {
+            self.register(&topic, schema).context("cannot register the schema")?;
+        }
         self.settle().await?;
         Ok(topic)
+    }
+
+    fn register(&self, Topic { name, .. }: &Topic, schema: Schema) -> Result<()> {
+        let url =
+            format!("http://{}/subjects/{name}-value/versions", self.cluster.addresses.http[0]);
+        let request = ureq::post(url).config().proxy(None).build();
+        let mut response = request.send_json(schema.registration())?;
+        let answer: serde_json::Value = response.body_mut().read_json()?;
+        ensure!(answer["id"] == Schema::ID, "it was answered with {answer}");
+        Ok(())
     }
 
     async fn delete(&self, topic: Topic) -> Result<()> {
@@ -195,6 +213,10 @@ impl<'a> Session<'a> {
         command.env("DURATION", duration.as_secs_f64().to_string());
         Ok(Observer(Some(command.kill_on_drop(true).spawn()?)))
     }
+}
+
+fn flush_every_message() -> [(String, String); 1] {
+    [("flush.messages".into(), "1".into())]
 }
 
 struct Observer(Option<Child>);

@@ -11,7 +11,7 @@ use super::{Observer, Session};
 use crate::{
     cluster::usage::{Snapshot, resident_mib},
     disk,
-    load::{Ledger, Load, Pace, Shape, Topic},
+    load::{Ledger, Load, PATIENCE, Pace, Shape, Topic},
     results::{Values, values},
     system::Server,
 };
@@ -20,33 +20,33 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 const DISK_PROBE: Duration = Duration::from_millis(1500);
 /// Lets every producer connect before latency is measured.
 const LEAD_IN: Duration = Duration::from_secs(1);
+/// What fell due while they did must first be read, to within this much of the schedule.
+const LEVEL: Duration = Duration::from_millis(100);
+const MAX_CATCH_UP: Duration = Duration::from_secs(5);
 /// About 20 MB/s.
 const WRITES_DURING_REPLAY: Pace = Pace::Rate(20_000.0);
 
 impl Session<'_> {
-    /// Runs the event bus until the JVM has compiled it.
-    pub(super) async fn warm_up(&mut self) -> Result<()> {
-        let mut topic = self.take_bus().await?;
-        let mut load = self.begin(&topic, Pace::Peak, true).await?;
-        load.run_for(Duration::from_secs_f64(self.settings.jvm_warmup)).await?;
-        load.finish(&mut topic).await?;
-        (self.bus, self.is_warm) = (Some(topic), true);
-        Ok(())
-    }
-
     async fn take_bus(&mut self) -> Result<Topic> {
         match self.bus.take() {
             Some(topic) => Ok(topic),
-            None => self.create(Shape::bus(self.settings)?, Some(self.settings.retention())).await,
+            None => self.create(Shape::bus(self.settings)?, self.settings.retention()).await,
         }
     }
 
     /// For how much longer a topic must be written to before retention has work.
     fn youth(&self, topic: &Topic) -> Duration {
-        self.settings.retention().saturating_sub(topic.loaded)
+        // Kafka removes whole segments, and the first is closed after one such time.
+        let periods = if self.system.server() == Server::Kafka { 2 } else { 1 };
+        (self.settings.retention().unwrap_or_default() * periods).saturating_sub(topic.loaded)
     }
 
-    async fn begin(&self, topic: &Topic, pace: Pace, has_consumers: bool) -> Result<Load> {
+    pub(super) async fn begin(
+        &self,
+        topic: &Topic,
+        pace: Pace,
+        has_consumers: bool,
+    ) -> Result<Load> {
         let mut load = Load::new(&topic.ends, matches!(pace, Pace::Rate(_)));
         if has_consumers {
             load.consume(&self.driver, topic).await?;
@@ -63,9 +63,13 @@ impl Session<'_> {
         let (mut figures, observer) =
             self.interval(&mut load, &topic, self.settings.seconds).await?;
         load.finish(&mut topic).await?;
+        figures.extend(self.drain_audit(&topic).await?);
         observer.wait().await?;
         let removed = self.driver.first_offset(&topic.name).await?;
-        ensure!(removed > 0, "retention removed nothing: run for longer");
+        ensure!(
+            removed > 0 || self.settings.retention == 0,
+            "retention removed nothing: run for longer"
+        );
         figures
             .extend(values([("removed_percent", 100.0 * removed as f64 / topic.ends[0] as f64)]));
         self.bus = Some(topic);
@@ -85,6 +89,7 @@ impl Session<'_> {
         let (mut figures, observer) =
             self.interval(&mut load, &topic, self.settings.seconds).await?;
         load.finish(&mut topic).await?;
+        figures.extend(self.drain_audit(&topic).await?);
         self.cluster.write_back().await?;
         let megabytes = topic.shape.payload.megabytes(load.ledger().written);
         figures.extend(values([
@@ -115,12 +120,17 @@ impl Session<'_> {
     async fn latency(&self, topic: &mut Topic, rate: f64, lead_in: Duration) -> Result<Values> {
         let mut load = self.begin(topic, Pace::Rate(rate), true).await?;
         load.run_for(lead_in).await?;
+        let is_level = |load: &Load| {
+            load.ledger().read as f64 >= rate * load.age().saturating_sub(LEVEL).as_secs_f64()
+        };
+        load.until(|load| is_level(load) || load.age() > lead_in + MAX_CATCH_UP).await?;
         let from = Instant::now();
         let (mut figures, observer) =
             self.interval(&mut load, topic, self.settings.latency_seconds).await?;
         let to = Instant::now();
         load.finish(topic).await?;
         observer.wait().await?;
+        self.drain_audit(topic).await?;
         let [acknowledged, read] = load.ledger().latencies(from, to)?;
         figures.retain(|name, _| name == "records_per_s" || name.ends_with("_cores"));
         figures.extend(values([
@@ -132,6 +142,25 @@ impl Session<'_> {
             ("max_ms", read.max() as f64 / 1e3),
         ]));
         Ok(figures)
+    }
+
+    /// Waits for the audit trail, if there is one. What it still owed is not in the peak's cost.
+    async fn drain_audit(&self, topic: &Topic) -> Result<Values> {
+        if !self.system.is_set() {
+            return Ok(Values::new());
+        }
+        let (start, owed) = (Instant::now(), self.driver.audit_lag(&topic.name).await?);
+        let (mut left, mut moved) = (owed, start);
+        while left > 0 {
+            ensure!(moved.elapsed() < PATIENCE, "the audit trail is stuck {left} records behind");
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+            let now_left = self.driver.audit_lag(&topic.name).await?;
+            if now_left < left {
+                (left, moved) = (now_left, Instant::now());
+            }
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        Ok(values([("audit_owed_records", owed as f64), ("audit_drain_s", seconds)]))
     }
 
     /// Measures a load that is running.
@@ -163,7 +192,7 @@ impl Session<'_> {
             (after.seconds_since(&before), topic.shape.payload.megabytes(records));
         let servers_cores: f64 = after.cores_since(&before).sum();
         let generator_s = after.generator_cpu_s - before.generator_cpu_s;
-        let figures = values([
+        let mut figures = values([
             ("records_per_s", records as f64 / seconds),
             ("mb_per_s", megabytes / seconds),
             ("servers_cpu_s_per_gb", servers_cores * seconds / megabytes * 1e3),
@@ -174,6 +203,9 @@ impl Session<'_> {
             ("resident_mib", resident),
             ("dirty_growth_mb", after.dirty_mb - before.dirty_mb),
         ]);
+        if self.system.server() == Server::Kafka {
+            figures.insert("compiler_cores".into(), after.compiler_cores_since(&before));
+        }
         Ok((figures, observer))
     }
 

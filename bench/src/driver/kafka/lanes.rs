@@ -134,7 +134,7 @@ mod tests {
     use crate::load::Payload;
 
     fn lanes(partitions: &[u32]) -> Lanes<usize> {
-        let (mut lanes, payload) = (Lanes::new(3, (7, 2)), Payload::events(8).unwrap());
+        let (mut lanes, payload) = (Lanes::new(3, (7, 2)), Payload::events(8, None).unwrap());
         for (tag, &partition) in partitions.iter().enumerate() {
             lanes.push(partition, &payload.variants[0].batch, 1234, tag);
         }
