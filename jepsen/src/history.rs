@@ -113,6 +113,16 @@ pub struct Seen {
     pub altered: bool,
 }
 
+/// One entry of an audit trail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mirrored {
+    /// The partition that it names.
+    pub partition: u32,
+    /// The record that it holds, at the offset that it names.
+    #[serde(flatten)]
+    pub seen: Seen,
+}
+
 /// What settling found out about one append.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fate {
@@ -196,6 +206,21 @@ pub enum Note {
     Action {
         /// What was done, for people.
         what: String,
+    },
+    /// Every write that begins from now on must be mirrored.
+    AuditRequired {
+        /// Where it is sent.
+        #[serde(rename = "of")]
+        partition: u32,
+    },
+    /// One partition of an audit trail, read whole after the final reads and with nothing owed.
+    Trail {
+        /// The trail.
+        name: String,
+        /// Its partition.
+        lane: u32,
+        /// In order.
+        entries: Vec<Mirrored>,
     },
     /// The last fault is over. Every partition must take writes again.
     Healed,

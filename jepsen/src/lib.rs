@@ -14,3 +14,4 @@ pub mod report;
 pub mod run;
 pub mod schedule;
 pub mod sim;
+mod trail;

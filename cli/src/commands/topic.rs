@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use asof_client::{AuditLag, NewTopic, Route, TopicChange};
+use asof_client::{NewTopic, PartitionOffsets, Route, TopicChange};
 use serde::Serialize;
 
 use super::{
@@ -102,10 +102,12 @@ impl Topic {
             Self::Describe { name, connection } => {
                 let client = connection.client()?;
                 let described = client.describe_topic(&name).await?;
-                // Status needs no quorum, and neither may a description.
-                let mut lags = client.status().await?.audit_lags;
-                lags.retain(|lag| lag.topic == name);
-                let routes = described.routes.iter().map(|route| RouteLine::new(route, &lags));
+                // A description needs no quorum, so without one the lag is left unknown.
+                let offsets = match described.routes.iter().any(|route| route.leader.is_some()) {
+                    true => client.offsets(&name).await.unwrap_or_default(),
+                    false => Vec::new(),
+                };
+                let routes = described.routes.iter().map(|route| RouteLine::new(route, &offsets));
                 print(|output| {
                     describe(output, &described.topic, routes.collect(), connection.json)
                 })
@@ -156,17 +158,16 @@ struct RouteLine {
     partition: u32,
     leader: Option<u32>,
     replicas: Vec<u32>,
-    audit_lag: u64,
+    audit_lag: Option<u64>,
 }
 
 impl RouteLine {
-    fn new(route: &Route, lags: &[AuditLag]) -> Self {
-        let lag = lags.iter().find(|lag| lag.partition == route.partition);
+    fn new(route: &Route, offsets: &[PartitionOffsets]) -> Self {
         Self {
             partition: route.partition,
             leader: route.leader.map(|node| node.0),
             replicas: route.replicas.iter().map(|node| node.0).collect(),
-            audit_lag: lag.map_or(0, |lag| lag.records),
+            audit_lag: offsets.get(route.partition as usize).and_then(|it| it.audit_lag),
         }
     }
 }
@@ -235,7 +236,8 @@ fn describe(
     let rows = routes.iter().map(|route| {
         let replicas: Vec<_> = route.replicas.iter().map(ToString::to_string).collect();
         let leader = route.leader.map_or("-".into(), |node| node.to_string());
-        [route.partition.to_string(), leader, replicas.join(","), route.audit_lag.to_string()]
+        let lag = route.audit_lag.map_or("-".into(), |lag| lag.to_string());
+        [route.partition.to_string(), leader, replicas.join(","), lag]
     });
     output.table(["PARTITION", "LEADER", "REPLICAS", "AUDIT LAG"], rows)
 }

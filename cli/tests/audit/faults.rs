@@ -66,7 +66,9 @@ fn a_frozen_trail_shows_as_lag_and_nothing_owed_to_it_goes() {
     cluster.kill(&[holder]);
     patiently(&cluster, "produce t").input("0\n").ok();
     patiently(&cluster, "produce t --audit").input("1\n2\n").ok();
-    eventually("the lag shows", || Some(lags(&cluster, "t")).filter(|it| *it == [2]).ok_or(()));
+    eventually("the lag shows", || {
+        Some(lags(&cluster, "t")).filter(|it| *it == [Some(2)]).ok_or(())
+    });
     let status = cluster.asof("status --json").run().exits(3).json().remove(0);
     assert_eq!(status["audit_lags"], json!([{"topic": "t", "partition": 0, "records": 2}]));
 

@@ -29,10 +29,10 @@ fn patiently(cluster: &TestCluster, command: &str) -> support::Asof {
 
 /// Each partition's audit lag, as `topic describe` shows it.
 #[track_caller]
-fn lags(cluster: &TestCluster, topic: &str) -> Vec<u64> {
+fn lags(cluster: &TestCluster, topic: &str) -> Vec<Option<u64>> {
     let described = run(cluster, &format!("topic describe {topic} --json")).json().remove(0);
     let routes = described["routes"].as_array().unwrap();
-    routes.iter().map(|route| route["audit_lag"].as_u64().unwrap()).collect()
+    routes.iter().map(|route| route["audit_lag"].as_u64()).collect()
 }
 
 /// Waits until everything that `topic` has committed is in its trails.

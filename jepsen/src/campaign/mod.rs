@@ -191,6 +191,7 @@ impl fmt::Display for Tally {
         row("records read in a group", &|run| run.evidence.records_consumed)?;
         row("pointers committed", &|run| run.evidence.commits)?;
         row("trims", &|run| run.evidence.trims)?;
+        row("audit entries", &|run| run.evidence.audit_entries)?;
         row("operations linearized", &|run| run.evidence.linearized)?;
         for run in self.runs.iter().filter(|run| !run.anomalies.is_empty()) {
             let names: Vec<_> = run.anomalies.keys().map(ToString::to_string).collect();

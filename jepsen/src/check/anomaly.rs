@@ -49,6 +49,14 @@ pub enum Anomaly {
     PointerWentBack,
     /// A group's pointer is beyond every commit, or past the end.
     PointerAhead,
+    /// A committed record that had to be mirrored is in no audit trail.
+    Unaudited,
+    /// A record has two entries in audit trails.
+    AuditedTwice,
+    /// A trail does not keep one partition's entries together and in order.
+    AuditOutOfOrder,
+    /// An audit entry stands for a record that was not committed there in those bytes.
+    FalseAuditEntry,
     /// No order of the operations agrees with both their answers and real time.
     NotLinearizable,
     /// The linearizability search ran out of steps.
@@ -85,6 +93,10 @@ impl fmt::Display for Anomaly {
             Self::UnevenStart => "uneven start",
             Self::PointerWentBack => "pointer went back",
             Self::PointerAhead => "pointer ahead",
+            Self::Unaudited => "unaudited",
+            Self::AuditedTwice => "audited twice",
+            Self::AuditOutOfOrder => "audit out of order",
+            Self::FalseAuditEntry => "false audit entry",
             Self::NotLinearizable => "not linearizable",
             Self::Inconclusive => "inconclusive",
             Self::NoProgress => "no progress",

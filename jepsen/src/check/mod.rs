@@ -8,6 +8,7 @@ mod anomaly;
 mod ends;
 mod facts;
 mod linear;
+mod mirror;
 mod outage;
 mod progress;
 mod ratchet;
@@ -87,6 +88,9 @@ pub struct Evidence {
     pub ends: u64,
     /// Operations put in one order by the linearizability checker.
     pub linearized: u64,
+    /// Entries of audit trails, each compared with its record.
+    #[serde(default)]
+    pub audit_entries: u64,
 }
 
 /// The result of checking a history.
@@ -137,7 +141,7 @@ pub fn check(history: &History, standard: &Standard) -> Verdict {
         match note {
             Note::Setup { replicas } => layout = replicas,
             Note::Healed => healed_at = Some(at),
-            Note::Action { .. } => {}
+            Note::Action { .. } | Note::AuditRequired { .. } | Note::Trail { .. } => {}
             &Note::Violation { anomaly, ref message } => verdict.add(anomaly, || Finding {
                 anomaly,
                 partition: None,
@@ -151,12 +155,14 @@ pub fn check(history: &History, standard: &Standard) -> Verdict {
         verdict.add(anomaly, || Finding { anomaly, partition: None, message, proof: Vec::new() });
     }
 
+    mirror::check_origins(history, layout.len(), &mut verdict);
     let operations = history.operations();
     for (partition, replicas) in (0..).zip(layout) {
         let facts = Facts::gather(history, &operations, partition);
         records::check(&facts, &mut verdict);
         readers::check(&facts, &mut verdict);
         ends::check(&facts, &mut verdict);
+        mirror::check(history, &facts, partition, &mut verdict);
         ratchet::check(&facts, &mut verdict);
         outage::check(&facts, standard, &mut verdict);
         linear::check(&facts, standard, &mut verdict);
@@ -172,6 +178,13 @@ impl fmt::Display for Verdict {
         for invariant in Invariant::ALL {
             let mark = if self.holds(invariant) { "holds " } else { "BROKEN" };
             writeln!(f, "{mark} {}: {}", invariant.name(), invariant.evidence(&self.evidence))?;
+        }
+        if self.evidence.audit_entries > 0 {
+            writeln!(
+                f,
+                "{} audit entries compared with their records",
+                self.evidence.audit_entries
+            )?;
         }
         for finding in &self.findings {
             let count = self.counts.get(&finding.anomaly).copied().unwrap_or(1);

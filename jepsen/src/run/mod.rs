@@ -4,6 +4,7 @@
 //! history checks. What the cluster did wrong is a finding in the verdict; an
 //! error means that the harness itself could not do its work.
 
+mod auditor;
 mod damage;
 mod disk;
 mod following;
@@ -149,7 +150,15 @@ pub fn run(
     let recorder = Recorder::new();
     let (addresses, partitions, pace) = (testbed.addresses(), options.partitions, options.pace);
     let kafka_addresses = testbed.kafka_addresses();
-    let load = Load { recorder: recorder.clone(), addresses, kafka_addresses, partitions, pace };
+    let mirrors_all = options.seed % 2 == 1;
+    let load = Load {
+        recorder: recorder.clone(),
+        addresses,
+        kafka_addresses,
+        partitions,
+        pace,
+        mirrors_all,
+    };
     let watch = Watch::new(&runtime, &load, options.patience)?;
 
     let mut faults = BTreeMap::new();
@@ -176,6 +185,7 @@ pub fn run(
         noting(&recorder, watch.repair(&mut testbed))?;
         noting(&recorder, watch.commits(&mut testbed, &whole))?;
         noting(&recorder, watch.final_reads(&mut testbed, &replicas))?;
+        noting(&recorder, watch.trails(&mut testbed, &recorder))?;
         noting(&recorder, testbed.expect_no_exit())?;
     }
     noting(&recorder, testbed.expect_no_panic())?;

@@ -21,8 +21,8 @@ use tonic::{
 
 use super::{GROUP, TOPIC, TRIMMED_TOPIC, recorder::Recorder, workload::Load};
 use crate::{
-    history::{Call, Reply, Step},
-    payload,
+    history::{Call, Mirrored, Reply, Step},
+    payload, trail,
 };
 
 /// How much longer than it told the node a client waits for the node's refusal.
@@ -161,6 +161,29 @@ impl Pinned {
     pub async fn create_topic(&self, request: v1::CreateTopicRequest) -> Result<()> {
         let wait = Duration::from_millis(request.timeout_ms.into()) + SLACK;
         within(wait, self.admin().create_topic(request)).await.map(drop)
+    }
+
+    pub async fn alter_topic(&self, request: v1::AlterTopicRequest) -> Result<()> {
+        let wait = Duration::from_millis(request.timeout_ms.into()) + SLACK;
+        within(wait, self.admin().alter_topic(request)).await.map(drop)
+    }
+
+    /// Reads one partition of an audit trail.
+    pub async fn trail(&self, request: v1::ReadRequest, wait: Duration) -> Result<Vec<Mirrored>> {
+        let place = |topic: &str, partition| match topic {
+            TOPIC => partition,
+            TRIMMED_TOPIC => self.trimmed + partition,
+            _ => u32::MAX,
+        };
+        within(wait, async {
+            let (mut responses, mut entries) =
+                (self.log().read(request).await?.into_inner(), vec![]);
+            while let Some(response) = responses.message().await? {
+                entries.extend(response.records.iter().map(|it| trail::identify(it, place)));
+            }
+            Ok(entries)
+        })
+        .await
     }
 
     pub async fn describe(&self, topic: &str, wait: Duration) -> Result<v1::DescribeTopicResponse> {

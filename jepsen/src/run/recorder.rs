@@ -19,6 +19,7 @@ pub enum Feat {
     KafkaFetch,
     GroupCommit,
     Trim,
+    AuditChange,
 }
 
 #[derive(Clone)]
@@ -81,8 +82,13 @@ impl Recorder {
 
     /// Forgets what the workloads have managed so far.
     pub fn await_feats(&self) {
-        self.state.lock().awaited =
-            vec![Feat::KafkaProduce, Feat::KafkaFetch, Feat::GroupCommit, Feat::Trim];
+        self.state.lock().awaited = vec![
+            Feat::KafkaProduce,
+            Feat::KafkaFetch,
+            Feat::GroupCommit,
+            Feat::Trim,
+            Feat::AuditChange,
+        ];
     }
 
     pub fn achieve(&self, feat: Feat) {

@@ -22,8 +22,9 @@ use super::{
 };
 use crate::{
     check::Anomaly,
-    history::{Reply, Step},
+    history::{Note, Reply, Step},
     schedule::World,
+    trail,
 };
 
 const POLL: Duration = Duration::from_millis(40);
@@ -240,6 +241,22 @@ impl<'a> Watch<'a> {
                 }))
                 .await
             })?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the relay to deliver everything, and reads every audit trail.
+    pub fn trails(&self, testbed: &mut Testbed<'_>, recorder: &Recorder) -> Result<()> {
+        let node = &self.nodes[0];
+        let reads =
+            self.until(testbed, Anomaly::NoProgress, "the relay did not catch up", async || {
+                trail::final_reads(&node.status(true, ANSWER).await?).map_err(anyhow::Error::msg)
+            })?;
+        for request in reads {
+            let read = async || node.trail(request.clone(), self.patience).await;
+            let entries =
+                self.until(testbed, Anomaly::NoProgress, "a trail could not be read", read)?;
+            recorder.note(Note::Trail { name: request.topic, lane: request.partition, entries });
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The clients that run throughout: pinned ones at every node, ones that follow
-//! leaders for every partition, Kafka's, a group's members, and one that trims.
+//! leaders for every partition, Kafka's, a group's members, one that trims,
+//! and one that changes audit trails.
 //!
 //! Invariant: they live on a runtime of their own, so dropping a [`Workload`]
 //! ends them as a kill would: at once, with every connection closed and
@@ -17,7 +18,7 @@ use rand::{Rng, RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::{runtime::Runtime, time::sleep};
 
 use super::{
-    TOPIC, following, kafka, members,
+    TOPIC, auditor, following, kafka, members,
     pinned::{Patience, Pinned},
     recorder::{Feat, Recorder},
 };
@@ -41,6 +42,8 @@ pub struct Load {
     pub partitions: u32,
     /// The mean time between one client's requests.
     pub pace: Duration,
+    /// Both topics are mirrored, rather than the trimmed one alone.
+    pub mirrors_all: bool,
 }
 
 impl Load {
@@ -129,6 +132,7 @@ impl Workload {
             tokio::spawn(members::come_and_go(load.clone(), habits()));
         }
         tokio::spawn(trim(pinned.clone(), load.clone(), habits()));
+        tokio::spawn(auditor::change_trails(pinned.clone(), load.clone(), habits()));
         drop(entered);
         Ok(Self { pinned, habits: habits(), runtime })
     }

@@ -273,7 +273,7 @@ impl Simulation {
         }))
     }
 
-    fn status(&mut self, node: u32) -> Attempt<v1::StatusResponse> {
+    pub(super) fn status(&mut self, node: u32) -> Attempt<v1::StatusResponse> {
         let request = v1::StatusRequest { all: true };
         let status = self.ask(node, move |node| async move {
             node.status(&Caller::ANONYMOUS, request).await.map_err(|e| e.to_string())
@@ -287,7 +287,10 @@ impl Simulation {
     }
 
     /// Calls a node, leaving no operation in the history.
-    fn ask<T: Send + Sync + 'static, F: Future<Output = Result<T, String>> + Send + 'static>(
+    pub(super) fn ask<
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<T, String>> + Send + 'static,
+    >(
         &mut self,
         node: u32,
         method: impl FnOnce(Arc<Node>) -> F + Send + 'static,
@@ -298,7 +301,7 @@ impl Simulation {
     }
 
     /// Runs a client's task, which has timeouts of its own, to its end.
-    fn wait<T: Send + Sync + 'static>(
+    pub(super) fn wait<T: Send + Sync + 'static>(
         &mut self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, Violation> {
@@ -309,7 +312,7 @@ impl Simulation {
         Ok(Arc::into_inner(result).and_then(OnceLock::into_inner).expect("the task has ended"))
     }
 
-    fn until<T>(
+    pub(super) fn until<T>(
         &mut self,
         anomaly: Anomaly,
         what: &str,

@@ -10,6 +10,7 @@
 //!
 //! Not simulated: gRPC, sled, the client library, and races between the threads of one node.
 
+mod auditor;
 mod campaign;
 mod client;
 mod cluster;
@@ -72,6 +73,8 @@ pub struct Setup {
     pub churns_topics: bool,
     /// A client trims partition 0 throughout.
     pub trims: bool,
+    /// A client has the topic mirrored, and changes its audit trail throughout.
+    pub mirrors: bool,
     /// Nodes and links fail while the cluster forms.
     pub forms_in_a_storm: bool,
     /// Every node's store.
@@ -103,6 +106,7 @@ impl Setup {
             churns_topics: pick(&[0, 1, 2, 3]) == 0,
             forms_in_a_storm: pick(&[0, 1, 2, 3, 4, 5, 6, 7]) == 0,
             trims: pick(&[0, 1]) == 0,
+            mirrors: pick(&[0, 1, 2]) == 0,
             store,
             #[cfg(feature = "planted-bugs")]
             bug: None,
@@ -156,6 +160,7 @@ pub fn simulate(
     trace.count("writes: given up without a quorum", evidence.given_up_in_outage);
     trace.count("reads: records compared", evidence.records_read);
     trace.count("reads: exact ends", evidence.ends);
+    trace.count("reads: audit entries compared", evidence.audit_entries);
     let (fingerprint, tally, elapsed_ms) = (trace.fingerprint(), trace.tally(), trace.now_ms());
     Ok(Outcome { history, verdict, fingerprint, tally, elapsed_ms })
 }

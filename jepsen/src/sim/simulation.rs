@@ -80,7 +80,9 @@ impl Simulation {
         let healed = self.heal();
         self.noting(healed);
         self.recorder.note(Note::Healed);
-        for part in [Self::expect_repair, Self::expect_commits, Self::read_every_replica] {
+        for part in
+            [Self::expect_repair, Self::expect_commits, Self::read_every_replica, Self::read_trails]
+        {
             let outcome = part(self);
             self.noting(outcome);
         }

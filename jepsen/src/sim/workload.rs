@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Dice, Setup,
+    auditor::change_trails,
     client::{Client, read_refused, read_request},
     net::{CLIENTS, Net},
     producer::produce,
@@ -81,6 +82,10 @@ pub async fn start(mut habits: Habits) {
     if habits.setup.trims {
         let own = habits.another();
         habits.spawn(trim_for_ever(own, 0));
+    }
+    if habits.setup.mirrors {
+        let own = habits.another();
+        habits.spawn(change_trails(own));
     }
     if habits.setup.churns_topics {
         let own = habits.another();

@@ -18,6 +18,7 @@ fn three_nodes(seed: u64) -> Setup {
     (setup.nodes, setup.replicas, setup.partitions) = (3, 3, 1);
     (setup.pace_ms, setup.network_latency_ms) = (40, 1);
     (setup.churns_topics, setup.trims, setup.forms_in_a_storm) = (false, false, false);
+    setup.mirrors = false;
     setup
 }
 

@@ -14,6 +14,7 @@ fn a_few_dozen_seeds_pass() {
     for exercised in [
         "disk: power cuts between two operations",
         "network: connections that delivered late",
+        "reads: audit entries compared",
         "recovery: entries mended from peers",
         "trims: reads refused below the start",
         "writes: given up without a quorum",

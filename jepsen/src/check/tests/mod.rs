@@ -1,5 +1,6 @@
 //! Small made-up histories that the checkers must pass, or must flag.
 
+mod mirror;
 mod positions;
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
