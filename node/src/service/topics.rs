@@ -200,7 +200,9 @@ impl Node {
             return Err(unexpected());
         };
         let catch_up = request::Kind::CatchUp(changed.index);
-        let tell = |node| self.ask(node, GroupId::METADATA, catch_up.clone(), deadline);
+        // A node that cannot catch up must not use up the time of the steps that follow.
+        let patience = Deadline::after_ms(deadline.remaining_ms().div_ceil(2));
+        let tell = |node| self.ask(node, GroupId::METADATA, catch_up.clone(), patience);
         join_all(self.node_ids().into_iter().map(tell)).await;
         Ok(*changed)
     }
