@@ -57,6 +57,7 @@ impl System {
             Workload::Replay | Workload::Cut | Workload::Kill => {
                 matches!(self, Self::AsofKafka | Self::AsofGrpc | Self::Kafka | Self::Nats)
             }
+            Workload::BusKept => matches!(self, Self::AsofKafka | Self::Kafka),
             Workload::Start => self != Self::KafkaSync && !self.is_set(),
             _ => true,
         }
@@ -78,6 +79,7 @@ pub enum Workload {
     Start,
     Bus,
     BusLatency,
+    BusKept,
     Bulk,
     BulkLatency,
     Replay,

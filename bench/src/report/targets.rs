@@ -149,6 +149,7 @@ impl Judge<'_> {
             }
         }
         self.versus(shipped, Bus, "records_per_s", Some(AtLeast(1.5)));
+        self.versus(shipped, BusKept, "records_per_s", None);
         self.versus(syncing, Bus, "records_per_s", Some(AtLeast(5.0)));
         for workload in [BulkLatency, BusLatency] {
             self.versus(shipped, workload, "p99_ms", Some(AtMost(1.5)));

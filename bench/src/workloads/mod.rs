@@ -136,6 +136,7 @@ impl<'a> Session<'a> {
             Workload::Start => values([("first_commit_s", self.first_commit.as_secs_f64())]),
             Workload::Bus => self.bus().await?,
             Workload::BusLatency => self.bus_latency(rate).await?,
+            Workload::BusKept => self.bus_kept().await?,
             Workload::Bulk => self.bulk().await?,
             Workload::BulkLatency => self.bulk_latency(rate).await?,
             Workload::Replay => self.replay().await?,

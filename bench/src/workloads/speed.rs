@@ -76,6 +76,18 @@ impl Session<'_> {
         Ok(figures)
     }
 
+    /// The event bus without retention, to show how much of its cost is in closing segments.
+    pub(super) async fn bus_kept(&mut self) -> Result<Values> {
+        let mut topic = self.create(Shape::bus(self.settings)?, None).await?;
+        let mut load = self.begin(&topic, Pace::Peak, true).await?;
+        load.run_for(Duration::from_secs_f64(self.settings.warmup)).await?;
+        let (figures, observer) = self.interval(&mut load, &topic, self.settings.seconds).await?;
+        load.finish(&mut topic).await?;
+        observer.wait().await?;
+        self.delete(topic).await?;
+        Ok(figures)
+    }
+
     pub(super) async fn bulk(&mut self) -> Result<Values> {
         let mut topic = self.create(Shape::bulk(self.settings.bulk_batch)?, None).await?;
         let mut disk_mb_per_s = f64::NAN;

@@ -118,8 +118,15 @@ impl Kafka {
         let topics = vec![delete_topics::Topic { name: Some(topic.into()), ..Default::default() }];
         let request =
             delete_topics::Request { topics, timeout_ms: TIMEOUT_MS, topic_names: vec![] };
-        let response = persist(|| self.ask(&request)).await?;
-        response.responses.iter().try_for_each(|answer| check(answer.error_code))
+        let attempt = || async {
+            let answer = self.ask(&request).await?.responses.pop().context("an empty response")?;
+            match answer.error_code {
+                // An earlier attempt may have done it.
+                ErrorCode::NONE | ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => Ok(()),
+                code => Err(anyhow!("{code}: {}", answer.error_message.unwrap_or_default())),
+            }
+        };
+        persist(attempt).await
     }
 
     pub async fn settled_leader(&self, topic: &str) -> Result<usize> {
