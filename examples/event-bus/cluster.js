@@ -19,12 +19,12 @@ async function freeAddresses(count) {
 
 /**
  * @param {string} binary
- * @returns The nodes' processes, by Kafka address.
+ * @returns The nodes' processes, by Kafka address, and the URL of a node's schema registry.
  */
 export async function startCluster(binary) {
   const directory = mkdtempSync(join(tmpdir(), 'asof-event-bus-'))
-  const addresses = await freeAddresses(9)
-  const [peer, native, kafka] = [0, 3, 6].map((at) => addresses.slice(at, at + 3))
+  const addresses = await freeAddresses(12)
+  const [peer, native, kafka, http] = [0, 3, 6, 9].map((at) => addresses.slice(at, at + 3))
   const nodes = new Map(
     kafka.map((address, i) => {
       const flags = [
@@ -33,7 +33,7 @@ export async function startCluster(binary) {
         `--peers=${peer.map((at, j) => `${j + 1}=${at}`)}`,
         `--listen=${native[i]}`,
         `--kafka-listen=${address}`,
-        '--http-listen=127.0.0.1:0',
+        `--http-listen=${http[i]}`,
         '--kafka-single-address',
       ]
       const log = openSync(join(directory, `node-${i + 1}.log`), 'w')
@@ -46,5 +46,5 @@ export async function startCluster(binary) {
     else console.error(`The nodes' data and logs are in ${directory}`)
   })
   await promisify(execFile)(binary, ['status', '--wait', `--servers=${native}`, '--timeout=60s'])
-  return nodes
+  return { nodes, registry: `http://${http[0]}` }
 }

@@ -9,6 +9,7 @@ import { setTimeout as delay } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { TOPICS, connect, emit, startProducer } from './bus.js'
 import { startCluster } from './cluster.js'
+import { keepContract } from './contract.js'
 import { replay } from './ledger.js'
 import { refundWithoutWrapper } from './unwrapped.js'
 
@@ -37,7 +38,7 @@ const binary = process.argv[2] ?? fileURLToPath(new URL('../../target/debug/asof
 if (!existsSync(binary)) fail(`No program at ${binary}: run 'cargo build -p asof'.`)
 
 console.log('Starting three nodes in single-address mode.')
-const nodes = await startCluster(binary)
+const { nodes, registry } = await startCluster(binary)
 const brokers = [...nodes.keys()].join(',')
 const shop = connect('shop', brokers)
 const admin = shop.admin()
@@ -50,6 +51,10 @@ const refunds = await refundWithoutWrapper(brokers)
 console.log(`Its ${refunds} refunds are in asof.audit anyway, where it cannot write itself.`)
 
 const producer = await startProducer(shop)
+console.log('A payouts service adds a field to its schema, then tries to change one.')
+await keepContract(shop, producer, registry)
+console.log('The breaking change was refused, and so was a record that made it anyway.')
+
 let servingNode = ''
 producer.on(producer.events.REQUEST, ({ payload }) => {
   if (payload.apiName === 'Produce') servingNode = payload.broker

@@ -24,11 +24,12 @@ class Cluster:
         self._processes = processes
         self._binary = binary
         self._flags = flags
-        addresses = iter(free_addresses(3 * size))
-        self._peer, self._native, self._kafka = (
-            {node: next(addresses) for node in range(1, size + 1)} for _ in range(3)
+        addresses = iter(free_addresses(4 * size))
+        self._peer, self._native, self._kafka, self._http = (
+            {node: next(addresses) for node in range(1, size + 1)} for _ in range(4)
         )
         self.brokers = ",".join(self._kafka.values())
+        self.registries = [f"http://{address}" for address in self._http.values()]
         self._nodes: dict[int, Child] = {}
         self.heal()
 
@@ -42,7 +43,7 @@ class Cluster:
                 "peers": peers,
                 "listen": self._native[node],
                 "kafka-listen": self._kafka[node],
-                "http-listen": "127.0.0.1:0",
+                "http-listen": self._http[node],
             }
             flags = [f"--{name}={value}" for name, value in options.items()]
             command = [self._binary, "serve", *flags, *self._flags]
