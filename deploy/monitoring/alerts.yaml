@@ -1,0 +1,1 @@
+../helm/asof/monitoring/alerts.yaml
