@@ -81,7 +81,10 @@ impl Command {
 }
 
 fn run(command: Command) -> Result<(), Failure> {
-    logging::init()?;
+    // A node's settings say how it logs.
+    if !matches!(command, Command::Serve(_)) {
+        logging::init(logging::Format::Text)?;
+    }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(command.run());
     // Dropping the runtime would wait for threads stuck on a dead disk or an idle standard input.

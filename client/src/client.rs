@@ -293,6 +293,10 @@ impl Connection {
         SchemasClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    pub fn restore(self) -> v1::restore_client::RestoreClient<Channel> {
+        v1::restore_client::RestoreClient::new(self.0)
+    }
+
     /// Proves that the node is running, with an append stream that carries nothing.
     pub async fn ping(self) -> Result<(), tonic::Status> {
         self.log().append_stream(tokio_stream::empty()).await.map(drop)

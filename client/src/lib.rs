@@ -35,6 +35,7 @@
 
 mod access;
 mod admin;
+mod backup;
 mod call;
 mod client;
 mod consumer;
@@ -57,6 +58,7 @@ pub use asof_proto::{
     NodeId, Offset, TopicId,
     batch::{Compression, Header, partition_for_key},
 };
+pub use backup::Pointer;
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerBuilder, Event};
@@ -64,7 +66,7 @@ pub use error::{Error, Reason, Refusal};
 pub use group::{Group, GroupDescription, GroupMember, GroupProgress, GroupState};
 pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
 pub use publisher::{PublishError, Published, Publisher};
-pub use reader::{Reader, ReaderBuilder, Start, Stop};
+pub use reader::{Batches, Reader, ReaderBuilder, Start, Stop};
 pub use record::{Record, StoredRecord};
 #[cfg(feature = "schemas")]
 pub use schemas::{Decoder, Encoder};

@@ -82,12 +82,29 @@ pub struct Topic {
     pub settings: BTreeMap<String, String>,
     /// Whether it is an audit trail, to which only the cluster writes.
     pub is_trail: bool,
+    /// The settings that were set, rather than left at their defaults.
+    pub overridden: Vec<String>,
+    /// The id of the backup that it was restored from.
+    pub restored_from: Option<String>,
+    /// Whether that restore is unfinished, so that it takes no writes.
+    pub is_restoring: bool,
 }
 
 impl Topic {
     pub(crate) fn from_wire(topic: v1::Topic) -> Self {
         let v1::Topic { name, id, partitions, replicas, settings, trail, .. } = topic;
-        Self { name, id: TopicId(id), partitions, replicas, settings, is_trail: trail }
+        let v1::Topic { overridden, restored_from, restoring: is_restoring, .. } = topic;
+        Self {
+            name,
+            id: TopicId(id),
+            partitions,
+            replicas,
+            settings,
+            is_trail: trail,
+            overridden,
+            restored_from,
+            is_restoring,
+        }
     }
 }
 
@@ -143,6 +160,8 @@ pub struct PartitionOffsets {
     /// How many committed records are not yet known to be in their audit trail. `None` if the
     /// partition is frozen.
     pub audit_lag: Option<u64>,
+    /// None of those is before this offset. `None` if the partition is frozen.
+    pub audited_before: Option<Offset>,
 }
 
 impl PartitionOffsets {
@@ -158,6 +177,7 @@ impl PartitionOffsets {
             end: Offset(offsets.end),
             leader: offsets.leader.map(NodeId),
             audit_lag: offsets.audit_lag,
+            audited_before: offsets.audited_before.map(Offset),
         }
     }
 }

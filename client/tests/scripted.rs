@@ -117,7 +117,7 @@ impl Log for Node {
 
     async fn offsets(&self, _: Request<v1::OffsetsRequest>) -> Answer<v1::OffsetsResponse> {
         let partitions = (0..).zip(&self.partitions).map(|(partition, &(end, leader))| {
-            v1::PartitionOffsets { partition, start: 0, end, leader, audit_lag: None }
+            v1::PartitionOffsets { partition, start: 0, end, leader, ..<_>::default() }
         });
         Ok(Response::new(v1::OffsetsResponse { partitions: partitions.collect() }))
     }

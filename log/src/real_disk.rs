@@ -6,7 +6,9 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use crate::disk::{Access, DirEntry, Disk, DiskFile};
 use crate::error::{OpenError, if_found};
@@ -17,6 +19,27 @@ pub struct RealDisk {
     root: PathBuf,
     /// The directory itself, which carries the lock.
     handle: File,
+    timer: SyncTimer,
+    size_bytes: AtomicU64,
+}
+
+/// Whoever is told how long each sync took.
+#[derive(Clone)]
+struct SyncTimer(Arc<dyn Fn(Duration) + Send + Sync>);
+
+impl SyncTimer {
+    fn time<T>(&self, sync: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let result = sync();
+        self.0(began.elapsed());
+        result
+    }
+}
+
+impl std::fmt::Debug for SyncTimer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("SyncTimer")
+    }
 }
 
 impl RealDisk {
@@ -24,6 +47,17 @@ impl RealDisk {
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         create_durably(&std::path::absolute(path)?)?;
         Self::existing(path)
+    }
+
+    /// Calls `observe` with the time that each sync took, on the thread that made it.
+    #[must_use]
+    pub fn on_sync(self, observe: impl Fn(Duration) + Send + Sync + 'static) -> Self {
+        Self { timer: SyncTimer(Arc::new(observe)), ..self }
+    }
+
+    /// The file system's size, as of the last look at its free space.
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes.load(Relaxed)
     }
 
     pub(crate) fn existing(path: &Path) -> Result<Self, OpenError> {
@@ -34,7 +68,9 @@ impl RealDisk {
             return Err(OpenError::NotADataDirectory { reason });
         }
         match handle.try_lock() {
-            Ok(()) => Ok(Self { root, handle }),
+            Ok(()) => {
+                Ok(Self { root, handle, timer: SyncTimer(Arc::new(drop)), size_bytes: 0.into() })
+            }
             Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -65,7 +101,7 @@ impl Disk for RealDisk {
             .create(access == Access::Create)
             .truncate(false)
             .open(&path)?;
-        Ok(Arc::new(RealFile { file, path, direct: OnceLock::new() }))
+        Ok(Arc::new(RealFile { file, path, direct: OnceLock::new(), timer: self.timer.clone() }))
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<DirEntry>> {
@@ -98,7 +134,7 @@ impl Disk for RealDisk {
     }
 
     fn sync_dir(&self, path: &str) -> io::Result<()> {
-        File::open(self.root.join(path))?.sync_all()
+        self.timer.time(|| File::open(self.root.join(path))?.sync_all())
     }
 
     #[cfg(target_os = "linux")]
@@ -111,13 +147,14 @@ impl Disk for RealDisk {
         let trusted = (version.next(), version.next()) >= (Some(5), Some(8))
             && [EXT4, XFS].contains(&(rustix::fs::fstatfs(&self.handle)?.f_type as u64));
         if trusted {
-            rustix::fs::syncfs(&self.handle)?;
+            self.timer.time(|| rustix::fs::syncfs(&self.handle))?;
         }
         Ok(trusted)
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
         let stats = rustix::fs::fstatvfs(&self.handle)?;
+        self.size_bytes.store(stats.f_blocks.saturating_mul(stats.f_frsize), Relaxed);
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
 }
@@ -127,6 +164,7 @@ struct RealFile {
     path: PathBuf,
     /// A second descriptor with `O_DIRECT`, opened on first use. `None` where that is refused.
     direct: OnceLock<Option<File>>,
+    timer: SyncTimer,
 }
 
 #[cfg(target_os = "linux")]
@@ -171,7 +209,7 @@ impl DiskFile for RealFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
+        self.timer.time(|| self.file.sync_data())
     }
 
     fn size_bytes(&self) -> io::Result<u64> {

@@ -39,6 +39,7 @@ pub(crate) async fn serve(
     health.set_serving::<v1::groups_server::GroupsServer<GroupsDoor>>().await;
     health.set_serving::<AccessServer<AccessDoor>>().await;
     health.set_serving::<v1::schemas_server::SchemasServer<SchemasDoor>>().await;
+    health.set_serving::<v1::restore_server::RestoreServer<crate::service::RestoreDoor>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
@@ -55,6 +56,7 @@ pub(crate) async fn serve(
         .layer(Identify { node: node.clone(), open: OPEN, refuse })
         .add_service(log)
         .add_service(AccessServer::new(AccessDoor(node.clone())))
+        .add_service(crate::service::RestoreDoor::serve(node.clone()))
         .add_service(GroupsDoor::serve(node.clone()))
         .add_service(SchemasDoor::serve(node.clone()))
         .add_service(AdminServer::new(Door(node)))

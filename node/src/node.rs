@@ -17,6 +17,7 @@ use crate::{
     access::Guard,
     catalog::{Catalog, View},
     groups::Shard,
+    metrics::Metrics,
     partition::Partition,
     relay::Slots,
     service::{Memory, Readiness, Scrubs},
@@ -44,6 +45,7 @@ pub struct Node {
     /// Held while a write has its topic tied to an audit trail.
     pub(crate) binding: tokio::sync::Mutex<()>,
     pub(crate) readiness: Readiness,
+    pub(crate) metrics: Metrics,
 }
 
 /// The metadata group votes on up to five nodes. The rest only learn.
@@ -60,6 +62,7 @@ impl Node {
         view: View,
         env: Arc<dyn Env>,
     ) -> Result<Arc<Self>, IdentityError> {
+        let metrics = Metrics::new(env.wall_clock_ms());
         let node = Arc::new(Self {
             host: Host::start(config, store, env).await?,
             catalog: Arc::new(Catalog::new(view)),
@@ -73,6 +76,7 @@ impl Node {
             relay: Slots::default(),
             binding: <_>::default(),
             readiness: Readiness::default(),
+            metrics,
         });
         node.host.spawn(node.clone().run());
         node.host.spawn(node.clone().keep_retention());

@@ -26,6 +26,7 @@ use crate::{
     Node, Security, View,
     access::{Certificates, Listener, Port},
     grpc, http, kafka,
+    metrics::MeteredDisk,
 };
 
 /// How long clients get to read their last responses.
@@ -239,7 +240,9 @@ impl Server {
         let certificates = Certificates::load(security).map_err(StartError::Security)?;
         let listen = |port, flag, address| listen(port, flag, address, security, &certificates);
         let bad_data = |cause| StartError::Data { path: config.data.clone(), cause };
-        let disk = Arc::new(RealDisk::open(&config.data).map_err(|e| bad_data(e.into()))?);
+        let metered =
+            MeteredDisk::new(RealDisk::open(&config.data).map_err(|e| bad_data(e.into()))?);
+        let disk = metered.disk.clone();
         let (clients, address) = listen(Port::Grpc, "--listen", &config.listen).await?;
         let (kafka, kafka_address) =
             listen(Port::Kafka, "--kafka-listen", &config.kafka_listen).await?;
@@ -283,6 +286,7 @@ impl Server {
         let system = System(certificates.clone());
         match Node::start(host, store, view, Arc::new(system)).await {
             Ok(node) => {
+                node.metrics.watch(metered);
                 if let Some(admin) = &security.admin {
                     node.require_credentials(admin, security.max_connections_per_user);
                 }

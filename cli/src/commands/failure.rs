@@ -56,7 +56,9 @@ impl Failure {
 
     /// Prints the message to standard error.
     pub fn report(self) -> ExitCode {
-        if self.status != 0 {
+        if crate::logging::is_json() {
+            tracing::error!("{}", self.message);
+        } else if self.status != 0 {
             say(format_args!("error: {}", self.message));
             self.notes.iter().for_each(say);
             if self.notes.iter().map(String::len).sum::<usize>() > SCREEN_BYTES {

@@ -53,6 +53,10 @@ pub enum Command {
     Acl(access::acl::Acl),
     /// Learn what became of writes whose outcome was unknown
     Settle(settle::Settle),
+    /// Copy topics, groups and schemas to a directory
+    Backup(backup::Backup),
+    /// Put a backup into a cluster, at the same offsets
+    Restore(backup::Restore),
     /// Checkpoint an audit trail or another immutable topic, and verify it later
     #[command(subcommand, after_help = audit::EXAMPLES)]
     Audit(audit::Audit),
@@ -71,6 +75,8 @@ impl Command {
             Self::User(user) => user.run().await,
             Self::Acl(acl) => acl.run().await,
             Self::Settle(settle) => settle.run().await,
+            Self::Backup(backup) => backup.run().await,
+            Self::Restore(restore) => restore.run().await,
             Self::Audit(audit) => audit.run().await,
         }
     }

@@ -148,6 +148,10 @@ struct Line<'a> {
     partitions: u32,
     replicas: u32,
     trail: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restored_from: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    restoring: bool,
     settings: &'a BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     routes: Vec<RouteLine>,
@@ -181,6 +185,8 @@ impl<'a> Line<'a> {
             replicas: topic.replicas,
             settings: &topic.settings,
             trail: topic.is_trail,
+            restored_from: topic.restored_from.as_deref(),
+            restoring: topic.is_restoring,
             routes,
         }
     }
@@ -229,6 +235,10 @@ fn describe(
     }
     let kind = if topic.is_trail { "Audit trail" } else { "Topic" };
     output.line(format_args!("{kind} {}, id {}", summary(topic), topic.id))?;
+    if let Some(backup) = &topic.restored_from {
+        let state = if topic.is_restoring { "Being restored" } else { "Restored" };
+        output.line(format_args!("{state} from backup {backup}"))?;
+    }
     output.line("")?;
     let settings = topic.settings.iter().map(|(key, value)| [key.clone(), value.clone()]);
     output.table(["SETTING", "VALUE"], settings)?;

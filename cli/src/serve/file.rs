@@ -23,7 +23,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 27] = [
+const KEYS: [(&str, Setter); 28] = [
     ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
     ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
     ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
@@ -40,6 +40,10 @@ const KEYS: [(&str, Setter); 27] = [
     ("http-listen", |to, value| set(&mut to.http_listen, text(value)?.parse())),
     ("segment-bytes", |to, value| set(&mut to.segment_bytes, parse_file_bytes(&number(value)?))),
     ("journal-bytes", |to, value| set(&mut to.journal_bytes, parse_file_bytes(&number(value)?))),
+    ("log-format", |to, value| {
+        let format = clap::ValueEnum::from_str(text(value)?, false);
+        set(&mut to.log_format, format.map_err(|_| "expected \"text\" or \"json\"".into()))
+    }),
     ("tls-cert", |to, value| set(&mut to.security.tls_cert, text(value).map(PathBuf::from))),
     ("tls-key", |to, value| set(&mut to.security.tls_key, text(value).map(PathBuf::from))),
     ("peer-tls-ca", |to, value| set(&mut to.security.peer_tls_ca, text(value).map(PathBuf::from))),

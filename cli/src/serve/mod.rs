@@ -67,6 +67,7 @@ impl Serve {
         if let Some(path) = &self.config {
             settings = settings.or(file::read(path).map_err(Failure::usage)?);
         }
+        crate::logging::init(settings.log_format.unwrap_or_default())?;
         let config = settings.into_config().map_err(Failure::usage)?;
         raise_open_file_limit();
         let stop = stop_on_signal()?;

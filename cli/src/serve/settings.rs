@@ -74,6 +74,10 @@ pub struct Settings {
     #[arg(long, env = "ASOF_JOURNAL_BYTES", value_name = "N", value_parser = parse_file_bytes)]
     pub journal_bytes: Option<u64>,
 
+    /// How to write the log [default: text]
+    #[arg(long, env = "ASOF_LOG_FORMAT", value_name = "FORMAT")]
+    pub log_format: Option<crate::logging::Format>,
+
     #[command(flatten)]
     pub security: SecuritySettings,
 }
@@ -96,6 +100,7 @@ impl Settings {
             http_listen: self.http_listen.or(fallback.http_listen),
             segment_bytes: self.segment_bytes.or(fallback.segment_bytes),
             journal_bytes: self.journal_bytes.or(fallback.journal_bytes),
+            log_format: self.log_format.or(fallback.log_format),
             security: self.security.or(fallback.security),
         }
     }

@@ -56,7 +56,7 @@ pub struct Chunk {
     pub as_of: Offset,
     next: Offset,
     end: Offset,
-    batches: std::vec::IntoIter<Batch>,
+    pub(super) batches: std::vec::IntoIter<Batch>,
     open: Option<Records>,
 }
 

@@ -1,6 +1,7 @@
 //! Reading one partition. Invariant: a reader yields every offset from its
 //! start once and in order, or ends with an error.
 
+mod batches;
 mod cursor;
 mod fetcher;
 
@@ -16,6 +17,7 @@ use tokio::{sync::mpsc, task::AbortHandle};
 use v1::read_request::{From, Until};
 
 use crate::{Client, Error, StoredRecord};
+pub use batches::Batches;
 use cursor::Chunk;
 use fetcher::Fetcher;
 

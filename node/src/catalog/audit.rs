@@ -37,6 +37,7 @@ impl TopicRecord {
 
     /// Whether it may become a trail, provided that it is empty.
     pub(crate) fn check_adoptable(&self) -> Result<(), Refusal> {
+        self.check_not_restoring()?;
         if self.needs_trail() || !self.creditors.is_empty() {
             return Err(invalid(format!(
                 "{:?} cannot be an audit trail, because it is mirrored itself (to {:?})",
@@ -85,7 +86,9 @@ impl Catalog {
     /// Completes the decision to create or alter a topic.
     pub(super) fn with_audit(&self, decision: Decision) -> io::Result<Decision> {
         let (mut topic, mut changes) = match decision {
-            Ok((Some(topic), changes)) if !changes.is_empty() => (topic, changes),
+            Ok((Some(topic), changes)) if !changes.is_empty() && !topic.is_restoring() => {
+                (topic, changes)
+            }
             other => return Ok(other),
         };
         match self.topic(&topic.name)? {

@@ -4,6 +4,7 @@
 //! records. A topic that is merely missing here is never a reason to.
 
 mod audit;
+mod restore;
 pub(crate) mod settings;
 pub(crate) mod topic;
 mod view;
@@ -121,6 +122,7 @@ impl Catalog {
             Kind::Access(change) => self.rules.read().decide(change)?.map(|rows| (None, rows)),
             Kind::Schemas(_) => Err(invalid("the schema registry has no rows")),
             Kind::Audit(change) => self.decide_audit(change)?,
+            Kind::FinishRestore(target) => self.finish_restore(&target)?,
         })
     }
 
@@ -138,7 +140,9 @@ fn create(
     mut counters: Counters,
 ) -> Decision {
     if let Some(existing) = existing {
-        if topic.request_id != 0 && topic.request_id == existing.request_id {
+        let is_resumed =
+            !topic.restored_from.is_empty() && topic.restored_from == existing.restored_from;
+        if is_resumed || topic.request_id != 0 && topic.request_id == existing.request_id {
             return Ok((Some(existing), Vec::new()));
         }
         let message = format!("the topic {:?} already exists", topic.name);
@@ -173,6 +177,7 @@ fn alter(
     mut counters: Counters,
 ) -> Decision {
     let mut topic = existing.ok_or_else(|| unknown_topic(&change.name))?;
+    topic.check_not_restoring()?;
     let was_immutable = topic.is_immutable();
     topic.settings.retain(|name, _| !change.reset.contains(name));
     topic.settings.extend(change.settings);

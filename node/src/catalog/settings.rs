@@ -34,7 +34,7 @@ const fn number(name: &'static str, default: &'static str, range: RangeInclusive
 }
 
 const BOOLEAN: &[&str] = &["false", "true"];
-pub(super) const DEFAULT_TRAIL: &str = "asof.audit";
+pub(crate) const DEFAULT_TRAIL: &str = "asof.audit";
 const AUDIT_REQUIRED: Setting = one_of("audit.required", BOOLEAN);
 const AUDIT_TOPIC: Setting =
     Setting { name: "audit.topic", default: DEFAULT_TRAIL, rule: Rule::TopicName };

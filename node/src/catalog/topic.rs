@@ -92,6 +92,8 @@ impl TopicRecord {
             settings: self.all_settings(),
             overridden: self.settings.keys().cloned().collect(),
             trail: self.is_trail,
+            restored_from: Some(self.restored_from.clone()).filter(|id| !id.is_empty()),
+            restoring: self.is_restoring(),
         }
     }
 }

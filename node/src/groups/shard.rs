@@ -19,7 +19,7 @@ use std::{
 
 use asof_log::Term;
 use asof_proto::{
-    GroupId,
+    GroupId, Offset,
     v1::{Reason, Refusal},
 };
 use asof_raft::{Command, Host, Members, NoQuorum, Replica, ReplicaId};
@@ -65,6 +65,7 @@ struct Waiting {
 
 pub(crate) struct Shard {
     pub replica: Replica,
+    machine: Arc<ShardMachine>,
     queue: mpsc::UnboundedSender<Waiting>,
     room: Arc<Semaphore>,
 }
@@ -88,9 +89,26 @@ impl Shard {
         let preference = founders.iter().map(|founder| founder.node).collect();
         let replica = host.open(group, &members, preference, machine.clone());
         let (queue, arrivals) = mpsc::unbounded_channel();
-        let task = Task { host: host.clone(), replica: replica.clone(), catalog, machine };
+        let task = Task {
+            host: host.clone(),
+            replica: replica.clone(),
+            catalog,
+            machine: machine.clone(),
+        };
         host.spawn(task.run(arrivals));
-        Self { replica, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
+        Self { replica, machine, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
+    }
+
+    /// Shows `visit` each group's committed pointers, without a quorum check.
+    pub(crate) fn for_each_group(
+        &self,
+        mut visit: impl FnMut(&str, &mut dyn Iterator<Item = (GroupId, Offset)>),
+    ) {
+        for (name, stored) in &self.machine.0.lock().ledger.groups {
+            let mut pointers = (stored.pointers.iter())
+                .map(|(&(topic, partition), at)| (GroupId { topic, partition }, Offset(at.offset)));
+            visit(name, &mut pointers);
+        }
     }
 
     pub(crate) async fn call(&self, call: Call, deadline: Deadline) -> Result<Answer, CallError> {

@@ -4,6 +4,7 @@
 //! a whole body of bounded size.
 
 mod listener;
+mod metrics;
 mod probes;
 mod registry;
 mod routes;

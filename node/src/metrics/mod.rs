@@ -1,1 +1,124 @@
 //! What a node tells Prometheus.
+//!
+//! Invariant: a write costs a few counters and one histogram, whatever its topic. All else is
+//! worked out when it is asked for, from one report of each peer, in a bounded number of series.
+
+mod page;
+mod scrape;
+
+use std::sync::{Arc, OnceLock};
+
+use asof_log::RealDisk;
+use asof_proto::v1::{Committed, Refusal, append_response::Outcome};
+use prometheus_client::metrics::{
+    counter::Counter,
+    family::Family,
+    histogram::{Histogram, exponential_buckets},
+};
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::CallError;
+
+/// The counts that are kept as things happen.
+pub(crate) struct Metrics {
+    started_ms: i64,
+    committed: Counter,
+    refused: Counter,
+    unknown: Counter,
+    refusals: Family<[(&'static str, &'static str); 1], Counter>,
+    records: Counter,
+    bytes: Counter,
+    commits: Histogram,
+    disk: OnceLock<MeteredDisk>,
+    /// Held during a scrape, so that many at once cannot multiply its cost.
+    scraping: Mutex<()>,
+}
+
+/// From a quarter of a millisecond to 16 seconds.
+fn latencies() -> Histogram {
+    Histogram::new(exponential_buckets(0.000_25, 2.0, 17))
+}
+
+impl Metrics {
+    pub(crate) fn new(started_ms: i64) -> Self {
+        let (committed, refused, unknown, refusals, records, bytes, disk, scraping) =
+            Default::default();
+        let commits = latencies();
+        Self {
+            started_ms,
+            committed,
+            refused,
+            unknown,
+            refusals,
+            records,
+            bytes,
+            commits,
+            disk,
+            scraping,
+        }
+    }
+
+    pub(crate) fn watch(&self, disk: MeteredDisk) {
+        self.disk.get_or_init(|| disk);
+    }
+
+    /// Begins to time a client's batch of this size.
+    pub(crate) fn append(&self, bytes: usize) -> TimedAppend<'_> {
+        TimedAppend { metrics: self, bytes, began: Instant::now() }
+    }
+}
+
+/// A client's batch that has no outcome yet.
+pub(crate) struct TimedAppend<'a> {
+    metrics: &'a Metrics,
+    bytes: usize,
+    began: Instant,
+}
+
+impl TimedAppend<'_> {
+    pub(crate) fn answered(self, outcome: &Outcome) {
+        match outcome {
+            Outcome::Committed(committed) => self.committed(committed),
+            Outcome::Refused(refusal) => self.refused(refusal),
+            Outcome::Unknown(_) => _ = self.metrics.unknown.inc(),
+        }
+    }
+
+    pub(crate) fn ended(self, outcome: &Result<Committed, CallError>) {
+        match outcome {
+            Ok(committed) => self.committed(committed),
+            Err(CallError::Refused(refusal)) => self.refused(refusal),
+            Err(CallError::Unknown(_)) => _ = self.metrics.unknown.inc(),
+        }
+    }
+
+    fn committed(self, committed: &Committed) {
+        self.metrics.committed.inc();
+        self.metrics.records.inc_by(committed.count.into());
+        self.metrics.bytes.inc_by(self.bytes as u64);
+        self.metrics.commits.observe(self.began.elapsed().as_secs_f64());
+    }
+
+    fn refused(self, refusal: &Refusal) {
+        let reason = refusal.reason().as_str_name().trim_start_matches("REASON_");
+        self.metrics.refused.inc();
+        self.metrics.refusals.get_or_create(&[("reason", reason)]).inc();
+    }
+}
+
+/// A real disk, and how long its syncs take.
+pub(crate) struct MeteredDisk {
+    pub disk: Arc<RealDisk>,
+    syncs: Histogram,
+}
+
+impl MeteredDisk {
+    pub(crate) fn new(disk: RealDisk) -> Self {
+        let syncs = latencies();
+        let observed = syncs.clone();
+        Self {
+            disk: Arc::new(disk.on_sync(move |took| observed.observe(took.as_secs_f64()))),
+            syncs,
+        }
+    }
+}

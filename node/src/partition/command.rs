@@ -19,6 +19,7 @@ const TRIM: u8 = 3;
 const NOTED_RECORDS: u8 = 4;
 const DELIVERED: u8 = 5;
 const FENCE: u8 = 6;
+const BEGIN_AT: u8 = 7;
 const HEADER_BYTES: usize = 9;
 
 pub(super) enum Action {
@@ -32,6 +33,8 @@ pub(super) enum Action {
     Delivered(Progress),
     /// Nothing decided under an earlier revision of the topic may commit.
     Fence(u64),
+    /// The log starts and ends here, if it ends at 0.
+    BeginAt(Offset),
 }
 
 /// The start of a body, with room for `batch_bytes` of stamped batches to follow.
@@ -93,6 +96,13 @@ pub(super) fn fence(time_ms: i64, revision: u64) -> Vec<u8> {
     body
 }
 
+pub(super) fn begin_at(time_ms: i64, at: Offset) -> Vec<u8> {
+    let mut body = vec![BEGIN_AT];
+    body.put_i64(time_ms);
+    body.put_u64(at.0);
+    body
+}
+
 /// The leader's time, and what the entry does.
 pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
     let (kind, time_ms) = (body.try_get_u8()?, body.try_get_i64()?);
@@ -107,6 +117,7 @@ pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
             count: body.try_get_u64()?,
         }),
         FENCE => Action::Fence(body.try_get_u64()?),
+        BEGIN_AT => Action::BeginAt(Offset(body.try_get_u64()?)),
         SEAL => Action::Seal { producer: body.try_get_i64()?, epoch: body.try_get_i16()? },
         TRIM => Action::Trim(Offset(body.try_get_u64()?)),
         _ => return Err(io::Error::other(format!("an entry of a newer release, type {kind}"))),

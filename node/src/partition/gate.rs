@@ -29,7 +29,7 @@ use tokio::{
 };
 
 use super::{
-    Ledger, command,
+    Fill, Ledger, command,
     state::{State, Verdict},
 };
 use crate::{
@@ -66,6 +66,8 @@ pub(crate) enum Write {
     Fence {
         revision: u64,
     },
+    /// Put records back at their old offsets.
+    Fill(Fill),
     /// Drop the log before the start.
     Fold,
 }
@@ -162,7 +164,8 @@ impl Gate {
             _ => self.replica.apply_whole_log().await.map(|()| self.ledger.state.lock().clone())?,
         };
         self.host.wait_for_disk().await;
-        let has_records = waiting.iter().any(|w| matches!(w.write, Write::Batch { .. }));
+        let has_records =
+            waiting.iter().any(|w| matches!(w.write, Write::Batch { .. } | Write::Fill(_)));
         let confirmed = self.replica.confirm(term, has_records).await;
         while confirmed.is_ok() && !waiting.is_empty() {
             if let Some(fold) = waiting.pop_front_if(|next| matches!(next.write, Write::Fold)) {
@@ -223,6 +226,15 @@ impl Gate {
                 Write::Fence { revision } => {
                     tip.revision = tip.revision.max(revision);
                     (command::fence(time_ms, revision), reply::Kind::Done(<_>::default()))
+                }
+                Write::Fill(fill) if fill.revision < tip.revision => {
+                    sender.refuse(outdated());
+                    return None;
+                }
+                Write::Fill(fill) => {
+                    let command = fill.draft(tip, term, time_ms);
+                    let senders = vec![(sender, reply::Kind::Filled(tip.end.0))];
+                    return Some(Draft { command, senders });
                 }
                 Write::Batch { .. } | Write::Fold => return None,
             };

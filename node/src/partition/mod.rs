@@ -4,6 +4,7 @@
 //! the one before it ended.
 
 mod command;
+mod fill;
 mod gate;
 mod notes;
 mod sizes;
@@ -36,6 +37,7 @@ use self::{
     trim::LastFold,
 };
 pub(crate) use self::{
+    fill::Fill,
     gate::{Write, no_quorum},
     notes::Intended,
     state::NOTHING_MISSING,
@@ -57,6 +59,8 @@ pub(crate) struct Position {
     pub mark: u64,
     /// How many records the relay is not yet known to have delivered.
     pub owed: u64,
+    /// None of them is before this offset.
+    pub settled: u64,
     /// The entry that brought it here.
     index: u64,
 }
@@ -74,7 +78,8 @@ impl Ledger {
     fn publish(&self, state: &State, index: u64) {
         let State { start, end, mark, .. } = *state;
         let owed = state.outbox.owed();
-        self.position.send_replace(Position { start, end, mark, owed, index });
+        let settled = state.outbox.held_from().unwrap_or(end.0);
+        self.position.send_replace(Position { start, end, mark, owed, settled, index });
     }
 
     fn publish_debt(&self, state: &State) {
@@ -113,6 +118,7 @@ impl Machine for Ledger {
                 self.publish_debt(&state);
             }
             Action::Fence(revision) => state.revision = state.revision.max(revision),
+            Action::BeginAt(at) => state.begin_at(at),
             Action::Trim(before) => _ = state.trim(before),
             Action::Seal { producer, epoch } => drop(state.seal(producer, epoch, 0, time_ms)),
         }

@@ -169,6 +169,7 @@ impl Node {
         memory: Result<OwnedSemaphorePermit, Refusal>,
         mut turn: Turn,
     ) -> AppendResponse {
+        let timed = self.metrics.append(request.payload.as_ref().map_or(0, Payload::encoded_len));
         let AppendRequest { topic, partition, payload, id, topic_id, mark, audit, .. } = request;
         let (mut group, mut append_time) = (None, None);
         let written = async {
@@ -190,6 +191,7 @@ impl Node {
             Err(CallError::Refused(refusal)) => Outcome::Refused(refusal),
             Err(CallError::Unknown(message)) => Outcome::Unknown(v1::Unknown { message }),
         };
+        timed.answered(&outcome);
         // An append that was refused early must not let the next overtake the one before.
         turn.wait().await;
         let leader = group.and_then(|group| self.host.leader(group)).map_or(0, |node| node.0);
@@ -324,6 +326,7 @@ impl From<Write> for request::Kind {
                 Self::Trim(wire::Trim { before: before.0, revision })
             }
             Write::Fence { revision } => Self::Fence(revision),
+            Write::Fill(fill) => Self::Fill(fill.into()),
             // Only a leader orders these, of its own gate.
             Write::Fold | Write::Delivered(_) => Self::Trim(wire::Trim::default()),
         }

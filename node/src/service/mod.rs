@@ -13,6 +13,7 @@ mod ordered;
 mod read;
 mod ready;
 mod remote;
+mod restore;
 mod retention;
 mod route;
 mod schemas;
@@ -33,6 +34,7 @@ pub(crate) use self::{
     memory::Memory,
     ordered::{Append, Lanes},
     ready::Readiness,
+    restore::RestoreDoor,
     schemas::{Draft, SchemasDoor, Verdict},
     verify::Scrubs,
 };
@@ -112,6 +114,6 @@ fn effectless(error: CallError) -> Refusal {
     }
 }
 
-fn view_failed(error: io::Error) -> Refusal {
+pub(crate) fn view_failed(error: io::Error) -> Refusal {
     busy(format!("this node cannot read its metadata: {error}"))
 }

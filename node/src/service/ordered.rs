@@ -187,11 +187,13 @@ impl Node {
         let memory = self.room_for(caller, append.batch.len(), append.deadline).await;
         let (node, caller, place) = (self.clone(), caller.clone(), lanes.join(append.target.group));
         async move {
+            let timed = node.metrics.append(append.batch.len());
             let stamp = Batch::parse(append.batch.clone()).ok().and_then(|batch| batch.stamp());
             let outcome = match memory {
                 Ok(memory) => node.persist(&caller, append, memory, &place).await,
                 Err(refusal) => Err(refusal.into()),
             };
+            timed.ended(&outcome);
             if let (Err(_), Some(stamp)) = (&outcome, stamp) {
                 place.mark_failed(stamp);
             }

@@ -75,15 +75,15 @@ impl Node {
         let targets: Result<Vec<_>, _> =
             wanted.into_iter().map(|p| Target::new(&topic, p)).collect();
         let check = |target: Target| async move {
-            let (leader, start, end, audit_lag) =
-                match self.checked_position(&target, deadline).await {
-                    Ok((leader, at)) => (Some(leader.0), at.start, at.end, Some(at.owed)),
-                    Err(_) => {
-                        let known = self.known_range(&target, deadline).await;
-                        (None, known.start.0, known.end.0, None)
-                    }
-                };
-            PartitionOffsets { partition: target.group.partition, start, end, leader, audit_lag }
+            let (leader, start, end, audit) = match self.checked_position(&target, deadline).await {
+                Ok((leader, at)) => (Some(leader.0), at.start, at.end, Some((at.owed, at.settled))),
+                Err(_) => {
+                    let known = self.known_range(&target, deadline).await;
+                    (None, known.start.0, known.end.0, None)
+                }
+            };
+            let (partition, (audit_lag, audited_before)) = (target.group.partition, audit.unzip());
+            PartitionOffsets { partition, start, end, leader, audit_lag, audited_before }
         };
         let partitions = stream::iter(targets?).map(check).buffered(CONCURRENT_CHECKS);
         Ok(OffsetsResponse { partitions: partitions.collect().await })

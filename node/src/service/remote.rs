@@ -158,6 +158,7 @@ impl Node {
             Kind::Trim(trim) => self.trim_here(self.held(group)?, trim, deadline).await,
             Kind::Deliver(delivery) => self.receive(self.held(group)?, delivery, deadline).await,
             Kind::Fence(revision) => self.fence_here(self.held(group)?, revision, deadline).await,
+            Kind::Fill(fill) => self.fill_here(self.held(group)?, fill, deadline).await,
             Kind::Group(call) => self.perform_group_call(group, call, deadline).await,
             Kind::Metadata(command) => self.propose_metadata(&command, deadline).await,
             Kind::CatchUp(index) => {
@@ -208,7 +209,7 @@ impl Node {
         let index = checked.await.ok_or_else(|| no_quorum(NoQuorum::Unconfirmed))?;
         let position = partition.map(|partition| partition.position()).unwrap_or_default();
         let (start, end, owed) = (position.start.0, position.end.0, position.owed);
-        Ok(wire::Position { index: index.0, start, end, owed })
+        Ok(wire::Position { index: index.0, start, end, owed, settled: position.settled })
     }
 
     async fn propose_metadata(

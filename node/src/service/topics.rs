@@ -30,8 +30,20 @@ impl Node {
         caller: &Caller,
         request: v1::CreateTopicRequest,
     ) -> Result<v1::Topic, CallError> {
+        let (deadline, is_rehearsal) =
+            (Deadline::after_ms(request.timeout_ms), request.validate_only);
+        let topic = self.plan_topic(caller, request, deadline).await?;
+        self.change_topic(caller, Kind::Create(topic), is_rehearsal, true, deadline).await
+    }
+
+    /// Checks a request for a topic, and chooses its nodes.
+    pub(super) async fn plan_topic(
+        &self,
+        caller: &Caller,
+        request: v1::CreateTopicRequest,
+        deadline: Deadline,
+    ) -> Result<TopicRecord, CallError> {
         self.authorize_creation(caller, &request.name)?;
-        let deadline = Deadline::after_ms(request.timeout_ms);
         let node_count = self.host.peers().len() + 1;
         let partitions = request.partitions.unwrap_or(1);
         let replicas = request.replicas.unwrap_or(self.default_replicas());
@@ -39,7 +51,7 @@ impl Node {
         check_size(partitions, replicas, node_count)?;
         check_settings(&request.settings)?;
         self.sync_metadata(deadline).await?;
-        let topic = TopicRecord {
+        Ok(TopicRecord {
             name: request.name,
             partitions,
             replicas,
@@ -47,8 +59,7 @@ impl Node {
             nodes: self.nodes_for(replicas),
             request_id: request.request_id,
             ..TopicRecord::default()
-        };
-        self.change_topic(caller, Kind::Create(topic), request.validate_only, true, deadline).await
+        })
     }
 
     pub(super) fn default_replicas(&self) -> u32 {
@@ -56,7 +67,7 @@ impl Node {
     }
 
     /// Makes or rehearses a change. If it `adds_partitions`, waits until all take writes.
-    async fn change_topic(
+    pub(super) async fn change_topic(
         &self,
         caller: &Caller,
         change: Kind,
@@ -66,7 +77,8 @@ impl Node {
     ) -> Result<v1::Topic, CallError> {
         self.provide_trail(caller, &change, is_rehearsal, deadline).await?;
         // Whether or not it changes them, so that repeating a change completes it.
-        let must_fence = matches!(&change, Kind::Alter(alter)
+        let must_fence = matches!(change, Kind::FinishRestore(_))
+            || matches!(&change, Kind::Alter(alter)
             if alter.settings.keys().chain(&alter.reset).any(|name| is_fenced(name)));
         let topic = match is_rehearsal {
             true => self.catalog.rehearse(change).map_err(view_failed)??,

@@ -1,1 +1,48 @@
 //! `asof backup` and `asof restore`.
+//!
+//! A backup is a directory. `manifest` says what is in it, `files` reads and writes it, `save`
+//! fills it from a cluster, and `restore` fills a cluster from it.
+
+mod files;
+mod manifest;
+mod restore;
+mod save;
+mod schemas;
+
+use indicatif::ProgressBar;
+use serde_json::json;
+
+use self::manifest::Manifest;
+pub use self::{restore::Restore, save::Backup};
+use super::{
+    Failure,
+    output::{count, print, progress_bar, say},
+};
+
+/// How many partitions are copied at once.
+const CONCURRENT_PARTITIONS: usize = 8;
+
+fn bar(doing: &'static str, records: u64) -> ProgressBar {
+    let template = "{msg} {wide_bar} {human_pos}/{human_len} records, {eta} left";
+    progress_bar(Some(records), template).with_message(doing)
+}
+
+/// Says what was `done` with what the manifest lists.
+fn report(done: &str, manifest: &Manifest, as_json: bool) -> Result<(), Failure> {
+    let Manifest { id, topics, groups, schemas, .. } = manifest;
+    let (topics, groups, records) = (topics.len() as u64, groups.len() as u64, manifest.records());
+    if as_json {
+        let summary = json!({
+            "backup": id, "topics": topics, "records": records, "groups": groups, "schemas": schemas,
+        });
+        return print(|output| output.json(&summary));
+    }
+    say(format_args!(
+        "{done} {} in {}, {} and {} (backup {id}).",
+        count(records, "record"),
+        count(topics, "topic"),
+        count(groups, "group"),
+        count(*schemas, "schema"),
+    ));
+    Ok(())
+}

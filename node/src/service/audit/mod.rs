@@ -134,6 +134,7 @@ impl Node {
 }
 
 fn is_ready(topic: &TopicRecord, asks: bool) -> Result<bool, Refusal> {
+    topic.check_not_restoring()?;
     if topic.is_trail {
         let message = format!("{:?} is an audit trail: only the cluster writes to it", topic.name);
         let denied = Resource::Topic(&topic.name).kind().into();
@@ -143,6 +144,9 @@ fn is_ready(topic: &TopicRecord, asks: bool) -> Result<bool, Refusal> {
 }
 
 fn not_a_trail(topic: &TopicRecord) -> Refusal {
+    if let Err(refusal) = topic.check_not_restoring() {
+        return refusal;
+    }
     invalid(format!(
         "{:?} cannot be an audit trail, because clients may have written to it; set audit.topic \
          to a new or empty topic",

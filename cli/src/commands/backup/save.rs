@@ -1,0 +1,248 @@
+//! `asof backup`.
+//!
+//! Invariant: whatever a backup refers to, it holds. Writes go on while it is taken, so it reads
+//! in this order: groups' pointers, the records that they point into, the trails of those
+//! records, and the schemas of all of them.
+
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use asof_client::{Client, Offset, PartitionOffsets, Pointer, Reason, Topic};
+use asof_proto::batch::{Batch, BatchBuilder};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
+use tokio::{task::block_in_place, time::sleep};
+
+use super::{
+    CONCURRENT_PARTITIONS, bar,
+    files::{Draft, DraftFile, Sum},
+    manifest::{self, Manifest, SavedGroup, SavedPointer, SavedTopic, Span},
+    report, schemas,
+};
+use crate::commands::{Connection, Failure};
+
+/// How often a partition is begun again because retention overtook the copy.
+const ATTEMPTS: u32 = 5;
+const RECHECK_DELAY: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It holds every record that was committed when it began, with topics' settings, groups' pointers \
+and all schemas. It does not hold users or ACLs. The cluster stays in use meanwhile.
+
+Examples:
+  asof backup /backups/monday
+  asof backup /backups/orders --topic orders")]
+pub struct Backup {
+    /// A new or empty directory
+    dir: PathBuf,
+
+    /// Only this topic, and the audit trail that its settings need. May be repeated
+    #[arg(long = "topic", value_name = "NAME")]
+    topics: Vec<String>,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Backup {
+    pub async fn run(self) -> Result<(), Failure> {
+        let client = self.connection.client()?;
+        let topics = self.choose(&client).await?;
+        let draft = Draft::create(&self.dir)?;
+        let manifest = save(&client, &topics, draft).await.map_err(|failure| {
+            failure.note(format!("{:?} is not a backup. Remove it, and try again.", self.dir))
+        })?;
+        report("Saved", &manifest, self.connection.json)
+    }
+
+    async fn choose(&self, client: &Client) -> Result<Vec<Topic>, Failure> {
+        let mut topics = client.list_topics().await?;
+        if !self.topics.is_empty() {
+            let mut names = BTreeSet::new();
+            for name in &self.topics {
+                let topic = client.describe_topic(name).await?.topic;
+                names.extend(manifest::needed_trail(&topic.settings).map(str::to_owned));
+                names.insert(topic.name);
+            }
+            topics.retain(|topic| names.contains(&topic.name));
+        }
+        match topics.iter().find(|topic| topic.is_restoring) {
+            None => Ok(topics),
+            Some(Topic { name, .. }) => Err(Failure::refused(format!(
+                "{name:?} is being restored; finish that, delete it, or leave it out with --topic"
+            ))),
+        }
+    }
+}
+
+async fn save(client: &Client, topics: &[Topic], draft: Draft) -> Result<Manifest, Failure> {
+    let began = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+    let id = format!("{began}-{:016x}", rand::random::<u64>());
+    let cluster = client.status().await?.cluster.unwrap_or_default();
+    let groups = groups(client, topics).await?;
+
+    let (trails, sources): (Vec<_>, Vec<_>) = topics.iter().partition(|topic| topic.is_trail);
+    let (mut saved, mut sums) = (Vec::new(), Vec::new());
+    save_topics(client, &sources, &draft, &mut saved, &mut sums).await?;
+    if !trails.is_empty() {
+        wait_for_trails(client, &saved).await?;
+        save_topics(client, &trails, &draft, &mut saved, &mut sums).await?;
+    }
+    let (schemas, sum) = schemas::save(client, &draft).await?;
+
+    let manifest =
+        Manifest { format: manifest::FORMAT, id, cluster, topics: saved, groups, schemas };
+    let text = serde_json::to_vec_pretty(&manifest).map_err(Failure::other)?;
+    sums.extend([sum, draft.write(manifest::FILE, &text)?]);
+    draft.finish(sums)?;
+    Ok(manifest)
+}
+
+async fn groups(client: &Client, topics: &[Topic]) -> Result<Vec<SavedGroup>, Failure> {
+    let ids: BTreeSet<_> = topics.iter().map(|topic| topic.id).collect();
+    let save =
+        async |group: asof_client::Group| {
+            let pointers = client.group_pointers(&group.name).await?.into_iter();
+            let pointers =
+                pointers.filter(|pointer| ids.contains(&pointer.topic_id)).map(
+                    |Pointer { topic, partition, offset: Offset(offset), metadata, .. }| {
+                        SavedPointer { topic, partition, offset, metadata }
+                    },
+                );
+            Ok::<_, Failure>(SavedGroup { name: group.name, pointers: pointers.collect() })
+        };
+    let groups = stream::iter(client.list_groups().await?).map(save);
+    let mut groups: Vec<_> = groups.buffered(CONCURRENT_PARTITIONS).try_collect().await?;
+    groups.retain(|group| !group.pointers.is_empty());
+    Ok(groups)
+}
+
+/// Waits until whatever was saved, and is to be mirrored, is in its trail.
+async fn wait_for_trails(client: &Client, saved: &[SavedTopic]) -> Result<(), Failure> {
+    for topic in saved {
+        let (mut least, mut since) = (u64::MAX, Instant::now());
+        loop {
+            let offsets = client.offsets(&topic.name).await?;
+            let short = |(at, span): (&PartitionOffsets, &Span)| {
+                span.end.saturating_sub(at.audited_before.map_or(0, |offset| offset.0))
+            };
+            match offsets.iter().zip(&topic.partitions).map(short).sum::<u64>() {
+                0 => break,
+                left if left < least => (least, since) = (left, Instant::now()),
+                _ if since.elapsed() < client.timeout() => {}
+                _ => {
+                    let name = &topic.name;
+                    let message = format!("records of {name:?} are not reaching their audit trail");
+                    return Err(Failure::refused(message));
+                }
+            }
+            sleep(RECHECK_DELAY).await;
+        }
+    }
+    Ok(())
+}
+
+async fn save_topics(
+    client: &Client,
+    topics: &[&Topic],
+    draft: &Draft,
+    saved: &mut Vec<SavedTopic>,
+    sums: &mut Vec<Sum>,
+) -> Result<(), Failure> {
+    let mut work = Vec::new();
+    for topic in topics {
+        for offsets in client.offsets(&topic.name).await? {
+            if offsets.is_frozen() {
+                let (name, partition) = (&topic.name, offsets.partition);
+                let message = format!("{name}/{partition} is frozen, so its end is not known");
+                return Err(Failure::refused(message));
+            }
+            work.push((saved.len(), *topic, offsets));
+        }
+        let mut settings = topic.settings.clone();
+        settings.retain(|name, _| topic.overridden.contains(name));
+        let (name, id, replicas, is_trail) =
+            (topic.name.clone(), topic.id.0, topic.replicas, topic.is_trail);
+        saved.push(SavedTopic { name, id, replicas, is_trail, settings, partitions: Vec::new() });
+    }
+    let bar = bar("Saving", work.iter().map(|(_, _, at)| at.end.0 - at.start.0).sum());
+    let copy = async |(place, topic, offsets)| {
+        save_partition(client, topic, offsets, draft, &bar).await.map(|copy| (place, copy))
+    };
+    let mut copies = stream::iter(work).map(copy).buffered(CONCURRENT_PARTITIONS);
+    while let Some((place, (span, sum))) = copies.try_next().await? {
+        saved[place].partitions.push(span);
+        sums.push(sum);
+    }
+    Ok(())
+}
+
+async fn save_partition(
+    client: &Client,
+    topic: &Topic,
+    PartitionOffsets { partition, end, .. }: PartitionOffsets,
+    draft: &Draft,
+    bar: &ProgressBar,
+) -> Result<(Span, Sum), Failure> {
+    let mut attempt = 1;
+    loop {
+        let mut batches = client.read_batches(topic, partition, end).await?;
+        let start = batches.start();
+        let mut file = draft.file(&manifest::records_file(topic.id.0, partition))?;
+        let mut next = start;
+        loop {
+            match batches.next().await {
+                Ok(Some(some)) => {
+                    let reached = block_in_place(|| write(&mut file, some, next, end))?;
+                    bar.inc(reached.0 - next.0);
+                    next = reached;
+                }
+                Ok(None) if next < end => {
+                    let message = format!("{}/{partition} ended at {next}, not {end}", topic.name);
+                    return Err(Failure::other(message));
+                }
+                Ok(None) => {
+                    let span = Span { start: start.0, end: next.0 };
+                    return Ok((span, block_in_place(|| file.finish())?));
+                }
+                Err(error) if error.reason() == Some(Reason::OutOfRange) && attempt < ATTEMPTS => {
+                    break;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        file.discard()?;
+        bar.dec(next.0 - start.0);
+        attempt += 1;
+    }
+}
+
+/// Writes the records from `next` on, in the batches that begin before `end`. Returns their end.
+fn write(
+    file: &mut DraftFile,
+    batches: Vec<Batch>,
+    mut next: Offset,
+    end: Offset,
+) -> Result<Offset> {
+    let mut bytes = Vec::new();
+    for batch in batches.into_iter().filter(|batch| batch.base_offset() < end) {
+        if batch.base_offset() < next {
+            // What has been trimmed must not live on in a backup.
+            let mut kept = BatchBuilder::new();
+            for record in batch.records()?.skip((next.0 - batch.base_offset().0) as usize) {
+                kept.push(&record?.1);
+            }
+            kept.finish(batch.compression(), None)?.write_stamped(&mut bytes, next, 0);
+        } else {
+            bytes.extend_from_slice(batch.bytes());
+        }
+        next = batch.end_offset();
+    }
+    file.write(&bytes)?;
+    Ok(next)
+}

@@ -1,0 +1,38 @@
+//! The schema registry's part of a backup.
+//!
+//! Invariant: a restore changes no setting that the registry has already.
+
+use anyhow::Result;
+use asof_client::{Client, RegistryExport};
+
+use super::files::{Archive, Draft, Sum};
+use crate::commands::Failure;
+
+const FILE: &str = "schemas.json";
+
+/// Also says how many schemas there are.
+pub async fn save(client: &Client, draft: &Draft) -> Result<(u64, Sum), Failure> {
+    let export = client.export_schemas().await?;
+    let text = serde_json::to_vec_pretty(&export).map_err(Failure::other)?;
+    Ok((export.schemas.len() as u64, draft.write(FILE, &text)?))
+}
+
+pub fn read(archive: &Archive) -> Result<RegistryExport> {
+    archive.read(FILE, |bytes| Ok(serde_json::from_slice(bytes)?))
+}
+
+pub async fn restore(client: &Client, mut export: RegistryExport) -> Result<(), Failure> {
+    if export.is_empty() {
+        return Ok(());
+    }
+    let present = client.export_schemas().await?;
+    let (kept, global) = (present.global, &mut export.global);
+    global.level = kept.level.or(global.level.take());
+    global.normalize = kept.normalize.or(global.normalize);
+    // An import that was interrupted leaves this mode behind.
+    global.mode = kept.mode.filter(|mode| mode != "IMPORT").or(global.mode.take());
+    export.subjects.extend(present.subjects);
+    client.import_schemas(&export).await.map_err(|error| {
+        Failure::from(error).note("No topic was touched. --no-schemas leaves the schemas out.")
+    })
+}

@@ -1,0 +1,35 @@
+//! Reading a partition as it is stored, without decompressing it.
+
+use asof_proto::{Offset, batch::Batch};
+
+use super::{Reader, Stop};
+use crate::{Client, Error, Topic};
+
+/// A partition's batches, with their checksums verified. It fails over as a [`Reader`] does.
+#[derive(Debug)]
+pub struct Batches(Reader);
+
+impl Client {
+    /// Reads from the start of a partition's log until the offset `end`.
+    pub async fn read_batches(
+        &self,
+        topic: &Topic,
+        partition: u32,
+        end: Offset,
+    ) -> Result<Batches, Error> {
+        let reader = self.reader(&topic.name, partition).topic_id(topic.id.0);
+        reader.until(Stop::Offset(end)).open().await.map(Batches)
+    }
+}
+
+impl Batches {
+    /// Where the log starts. The first batch may begin before that.
+    pub fn start(&self) -> Offset {
+        self.0.start
+    }
+
+    /// The next few batches, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Vec<Batch>>, Error> {
+        Ok(self.0.chunks.recv().await.transpose()?.map(|chunk| chunk.batches.collect()))
+    }
+}

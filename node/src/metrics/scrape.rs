@@ -1,0 +1,147 @@
+//! Every metric, and where its value comes from. docs/operations.md lists them.
+
+use std::collections::BTreeMap;
+
+use asof_proto::{
+    GroupId, Offset,
+    v1::{self, PartitionStatus, Refusal, ReplicaState},
+};
+use prometheus_client::metrics::{
+    counter::{ConstCounter, Counter},
+    family::Family,
+};
+
+use super::{Metrics, page::Page};
+use crate::{Caller, Node, Operation, Resource, service::view_failed, wire::TopicRecord};
+
+const REPLICA_STATES: [ReplicaState; 5] = [
+    ReplicaState::Current,
+    ReplicaState::Behind,
+    ReplicaState::Rejoining,
+    ReplicaState::Repairing,
+    ReplicaState::Damaged,
+];
+
+impl Node {
+    /// This node's metrics, and the cluster as it sees it. Needs no quorum.
+    pub(crate) async fn scrape(&self, caller: &Caller) -> Result<String, Refusal> {
+        self.authorize(caller, Operation::Describe, Resource::Cluster)?;
+        let _alone = self.metrics.scraping.lock().await;
+        let status = self.status(caller, v1::StatusRequest { all: true }).await?;
+        let topics = self.catalog.topics().map_err(view_failed)?;
+        let mut page = Page::new();
+        add_process(&mut page, &self.metrics);
+        add_writes(&mut page, &self.metrics);
+        self.add_disk(&mut page);
+        add_cluster(&mut page, &status);
+        self.add_group_lag(&mut page, &topics, &status);
+        self.add_relay_lag(&mut page, &topics);
+        Ok(page.finish())
+    }
+
+    fn add_disk(&self, page: &mut Page) {
+        let stats = self.host.store().stats();
+        page.gauge("disk_free_bytes", "Space left for the data directory", stats.free_bytes);
+        page.gauge("disk_backlog_bytes", "Written and not yet synced", stats.backlog_bytes);
+        if let Some(metered) = self.metrics.disk.get() {
+            page.gauge("disk_size_bytes", "The size of its file system", metered.disk.size_bytes());
+            page.add("sync_duration_seconds", "Syncs of the disk", metered.syncs.clone());
+        }
+        let repaired = ConstCounter::new(self.host.repaired());
+        page.add("repaired_entries", "Damaged entries mended from peers", repaired);
+    }
+
+    /// Only a group's coordinator reports it, so that a sum over the nodes counts it once.
+    fn add_group_lag(&self, page: &mut Page, topics: &[TopicRecord], status: &v1::StatusResponse) {
+        let by_name: BTreeMap<&str, _> = topics.iter().map(|t| (t.name.as_str(), t)).collect();
+        let end_of = |partition: &PartitionStatus| {
+            let topic = by_name.get(partition.topic.as_str())?;
+            let end = partition.replicas.iter().map(|replica| replica.end).max()?;
+            Some((topic.group(partition.partition), (topic.name.as_str(), Offset(end))))
+        };
+        let ends: BTreeMap<GroupId, _> = status.partitions.iter().filter_map(end_of).collect();
+        let mut series = Vec::new();
+        let shards: Vec<_> = self.shards.read().values().cloned().collect();
+        for shard in shards.iter().filter(|shard| shard.replica.leading().is_some()) {
+            shard.for_each_group(|group, pointers| {
+                let mut lags = BTreeMap::<&str, u64>::new();
+                for (partition, pointer) in pointers {
+                    if let Some((topic, end)) = ends.get(&partition) {
+                        let lag = lags.entry(topic).or_default();
+                        *lag = lag.saturating_add(end.0.saturating_sub(pointer.0));
+                    }
+                }
+                series.extend(lags.into_iter().map(|(t, lag)| ([group.into(), t.into()], lag)));
+            });
+        }
+        let help = "Records between a group's pointers and their partitions' ends";
+        page.gauges("group_lag_records", help, ["group", "topic"], series);
+    }
+
+    /// Only a partition's leader counts it, as that node does the delivering.
+    fn add_relay_lag(&self, page: &mut Page, topics: &[TopicRecord]) {
+        let owed_by = |topic: &TopicRecord| {
+            let held = (0..topic.partitions).filter_map(|p| self.partition(topic.group(p)));
+            let led = held.filter(|partition| partition.replica.leading().is_some());
+            let owed: u64 = led.map(|partition| partition.position().owed).sum();
+            (owed > 0 || topic.trail != 0).then(|| ([topic.name.clone()], owed))
+        };
+        let help = "Committed records that have yet to reach their audit trail";
+        page.gauges("relay_lag_records", help, ["topic"], topics.iter().filter_map(owed_by));
+    }
+}
+
+fn add_process(page: &mut Page, metrics: &Metrics) {
+    let version = [([env!("CARGO_PKG_VERSION").to_owned()], 1)];
+    page.gauges("build_info", "The release that this node runs", ["version"], version);
+    page.gauge("start_time_seconds", "When this node started", metrics.started_ms / 1000);
+}
+
+fn add_writes(page: &mut Page, metrics: &Metrics) {
+    let outcomes = Family::<_, Counter>::default();
+    for (outcome, count) in [
+        ("committed", &metrics.committed),
+        ("refused", &metrics.refused),
+        ("unknown", &metrics.unknown),
+    ] {
+        outcomes.get_or_create(&[("outcome", outcome)]).inc_by(count.get());
+    }
+    page.add("appends", "Batches that clients gave this node", outcomes);
+    page.add("refusals", "Those that were refused", metrics.refusals.clone());
+    page.add("committed_records", "Records of those that committed", metrics.records.clone());
+    page.add("committed_bytes", "Bytes of those that committed", metrics.bytes.clone());
+    page.add(
+        "commit_duration_seconds",
+        "From admission's start to commit",
+        metrics.commits.clone(),
+    );
+}
+
+fn add_cluster(page: &mut Page, status: &v1::StatusResponse) {
+    let all = || status.partitions.iter().chain(&status.metadata);
+    let is_short = |partition: &&PartitionStatus| {
+        partition.replicas.iter().any(|replica| replica.state() != ReplicaState::Current)
+    };
+    let frozen = status.partitions.iter().filter(|partition| partition.leader.is_none()).count();
+    let is_metadata_frozen = status.metadata.as_ref().is_none_or(|it| it.leader.is_none());
+    page.gauge("topics", "Topics in the cluster", status.topic_count);
+    page.gauge("partitions", "Partitions of those topics", status.partition_count);
+    page.gauge("frozen_partitions", "Partitions in which this node knows no leader", frozen);
+    page.gauge("metadata_frozen", "1 if it knows none of the metadata", is_metadata_frozen);
+    let help = "Partitions with a replica that is not current";
+    page.gauge("under_replicated_partitions", help, all().filter(is_short).count());
+
+    let peers = status.nodes.iter().filter_map(|node| node.node.as_ref());
+    let peers = peers.filter(|peer| peer.id != status.node);
+    let peers = peers.map(|peer| ([peer.id.to_string()], u64::from(!peer.up)));
+    page.gauges("peer_down", "1 for each peer that this node does not reach", ["peer"], peers);
+
+    let led = status.partitions.iter().filter(|it| it.leader == Some(status.node)).count();
+    page.gauge("leaders", "Partitions that this node leads", led);
+    let own = || all().flat_map(|it| &it.replicas).filter(|replica| replica.node == status.node);
+    let by_state = REPLICA_STATES.map(|state| {
+        let name = state.as_str_name().trim_start_matches("REPLICA_STATE_").to_lowercase();
+        ([name], own().filter(|replica| replica.state() == state).count() as u64)
+    });
+    page.gauges("replicas", "This node's replicas", ["state"], by_state);
+}
