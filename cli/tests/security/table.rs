@@ -30,8 +30,8 @@ pub enum Guard {
     Login,
     /// All of these rights.
     Needs(&'static [&'static str]),
-    /// It is served without this right, but leaves out this text.
-    Hides(&'static str, &'static str),
+    /// It leaves out this text unless the caller has all of these rights.
+    Hides(&'static [&'static str], &'static str),
 }
 
 /// Gives the response's `Debug` text, or nothing if the node closed the connection.
@@ -159,10 +159,12 @@ impl Trial<'_> {
                 }
                 expect("just enough", only(rights), &is_served);
             }
-            Guard::Hides(right, text) => {
+            Guard::Hides(rights, text) => {
                 let shows = |wanted| move |outcome: &Outcome| matches!(outcome, Outcome::Served(it) if it.contains(text) == wanted);
-                expect(&format!("all but {right}"), all_but(right), &shows(false));
-                expect("just enough", only(&[right]), &shows(true));
+                for right in rights {
+                    expect(&format!("all but {right}"), all_but(right), &shows(false));
+                }
+                expect("just enough", only(rights), &shows(true));
             }
         }
         faults

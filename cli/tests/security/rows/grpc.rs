@@ -13,6 +13,11 @@ const PARTITIONS: &str = r#"{"group": "billing", "partitions": [{"topic": "absen
 const POINTER: &str = r#"{"group": "billing", "pointers": [{"topic": "orders", "offset": 1}]}"#;
 const ALL_POINTERS: &str = r#"{"group": "billing", "all": true}"#;
 const SEEK: &str = r#"{"group": "billing", "topic": "orders", "latest": true}"#;
+const SUBJECT: &str = r#"{"subject": "orders-value"}"#;
+const SCHEMA: &str = r#"{"subject": "orders-value", "schema": {"text": "\"long\""}}"#;
+const REFERRER: &str = r#"{"subject": "absent",
+    "schema": {"text": "Common", "references": [{"name": "Common", "subject": "common", "version": 1}]}}"#;
+const READ_SUBJECT: Guard = Needs(&["read subject orders-value"]);
 const DESCRIBE_CLUSTER: Guard = Needs(&["describe cluster"]);
 const ALTER_CLUSTER: Guard = Needs(&["alter cluster"]);
 
@@ -33,8 +38,9 @@ const OWN: &[(&str, &str, Guard)] = &[
         Needs(&["alter topic orders", "alter_configs topic orders"])),
     ("Admin/DeleteTopic", r#"{"name": "absent"}"#, Needs(&["delete topic absent"])),
     ("Admin/Trim", r#"{"topic": "orders", "before": 0}"#, Needs(&["delete topic orders"])),
-    ("Admin/ListTopics", "{}", Hides("describe topic orders", "orders")),
-    ("Admin/ListTopics", "{}", Hides("all topic orders", "123456789")),
+    ("Admin/ListTopics", "{}", Hides(&["describe topic orders"], "orders")),
+    ("Admin/ListTopics", "{}",
+        Hides(&["describe topic orders", "describe_configs topic orders"], "123456789")),
     ("Admin/DescribeTopic", NAME, Needs(&["describe topic orders"])),
     ("Admin/Status", "{}", DESCRIBE_CLUSTER),
     ("Admin/Verify", "{}", ALTER_CLUSTER),
@@ -46,11 +52,26 @@ const OWN: &[(&str, &str, Guard)] = &[
     ("Groups/Commit", POINTER, Needs(&["read group billing", "read topic orders"])),
     ("Groups/Fetch", PARTITIONS, Needs(&["describe group billing", "describe topic absent"])),
     ("Groups/Fetch", ALL_POINTERS, Needs(&["describe group billing"])),
-    ("Groups/List", "{}", Hides("describe group billing or describe cluster", "billing")),
+    ("Groups/List", "{}", Hides(&["describe group billing or describe cluster"], "billing")),
     ("Groups/Describe", GROUP, Needs(&["describe group billing"])),
     ("Groups/Seek", SEEK, Needs(&["read group billing", "read topic orders"])),
     ("Groups/Delete", r#"{"group": "absent"}"#, Needs(&["delete group absent"])),
     ("Groups/DeleteOffsets", PARTITIONS, Needs(&["delete group billing", "read topic absent"])),
+
+    ("Schemas/RegisterSchema", SCHEMA, Needs(&["write subject orders-value"])),
+    ("Schemas/RegisterSchema", REFERRER, Needs(&["write subject absent", "read subject common"])),
+    ("Schemas/CheckSchema", SCHEMA, READ_SUBJECT),
+    ("Schemas/GetSchema", SUBJECT, READ_SUBJECT),
+    ("Schemas/GetSchema", r#"{"id": 1}"#, READ_SUBJECT),
+    ("Schemas/ListSchemas", "{}", Hides(&["describe subject orders-value"], "orders-value")),
+    ("Schemas/DeleteSchemas", r#"{"subject": "absent"}"#, Needs(&["delete subject absent"])),
+    ("Schemas/GetSchemaSettings", SUBJECT, Needs(&["describe_configs subject orders-value"])),
+    ("Schemas/GetSchemaSettings", "{}", Needs(&["describe_configs cluster"])),
+    ("Schemas/ConfigureSchemas", r#"{"subject": "absent", "resetMode": true}"#,
+        Needs(&["alter_configs subject absent"])),
+    ("Schemas/ConfigureSchemas", r#"{"reserveIds": 1}"#, Needs(&["alter_configs cluster"])),
+    ("Schemas/ExportSchemas", "{}",
+        Needs(&["describe_configs cluster", "read subject orders-value"])),
 
     ("Access/SetPassword", r#"{"user": "bob", "password": "x"}"#, ALTER_CLUSTER),
     ("Access/DeleteUser", r#"{"user": "bob"}"#, ALTER_CLUSTER),

@@ -46,7 +46,7 @@ fn cluster() -> Vec<Row> {
         row(Open, with!(sasl_handshake::Request { mechanism: "PLAIN" })),
         row(Login, sasl_authenticate::Request::default()),
         row(Login, describe_cluster::Request::default()),
-        row(Hides("describe topic orders", "orders"), metadata::Request::default()),
+        row(Hides(&["describe topic orders"], "orders"), metadata::Request::default()),
         row(Needs(&["describe topic orders"]), metadata_of("orders", false)),
         row(Needs(&["describe topic absent"]), metadata_of("absent", true)),
         row(
@@ -130,7 +130,7 @@ fn groups() -> Vec<Row> {
         ),
         row(DESCRIBE, with!(describe_groups::Request { groups: billing() })),
         row(
-            Hides("describe group billing or describe cluster", "billing"),
+            Hides(&["describe group billing or describe cluster"], "billing"),
             list_groups::Request::default(),
         ),
         row(
