@@ -90,6 +90,10 @@ fn text_of(bytes: &[u8]) -> Result<&str, String> {
         format!("is not UTF-8, at line {line}; save it as UTF-8")
     })?;
     let text = text.trim_start_matches('\u{feff}');
+    // A `//` comment would swallow the rest of the file, and leave a valid but empty schema.
+    if text.contains("//") && text.trim_end().contains('\r') && !text.trim_end().contains('\n') {
+        return Err(r"has lines that end in CR, not LF or CRLF; convert it: tr '\r' '\n'".into());
+    }
     if text.trim().is_empty() { Err("is empty".into()) } else { Ok(text) }
 }
 
@@ -138,6 +142,7 @@ mod tests {
         assert_eq!(text_of(b"\xef\xbb\xbf{}\r\n"), Ok("{}\r\n"));
         assert!(text_of(b"\xff\xfe{\0}\0").unwrap_err().contains("UTF-16"));
         assert!(text_of(b"{\n\"caf\xe9\"}").unwrap_err().contains("line 2"));
+        assert!(text_of(b"// a\rmessage A {}\r").unwrap_err().contains("CR"));
         assert!(text_of(b"\xef\xbb\xbf\r\n").unwrap_err().contains("empty"));
     }
 }
