@@ -44,7 +44,9 @@ use crate::{
 /// Reads from disk for lagging followers that may be in memory at once.
 const CATCH_UP_READS: usize = 16;
 /// Elections that a node calls at once. With more, none would finish in the time that it gets.
-const ELECTIONS: usize = 128;
+const ELECTIONS: usize = 48;
+/// Groups that may be about to ask how another node's election is going.
+const INQUIRIES: usize = 32;
 /// How long a node that is stopping waits for others to take over.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -114,6 +116,7 @@ pub(crate) struct Shared {
     pub peers: Peers,
     pub catch_up_reads: Arc<Semaphore>,
     pub elections: Semaphore,
+    pub inquiries: Semaphore,
     pub outboxes: Outboxes,
     /// Of the groups that have moved. See `replica::moves`.
     pub floors: RwLock<BTreeMap<GroupId, LogId>>,
@@ -178,6 +181,7 @@ impl Host {
             peers: Peers::new(config.node),
             catch_up_reads: Arc::new(Semaphore::new(CATCH_UP_READS)),
             elections: Semaphore::new(ELECTIONS),
+            inquiries: Semaphore::new(INQUIRIES),
             outboxes: Outboxes::default(),
             floors: RwLock::default(),
             throttle: <_>::default(),

@@ -81,7 +81,8 @@ impl Inbound {
                 }
                 () = &mut silence, if lane == Lane::Control => return,
             };
-            if pipe.tx.send(reply).await.is_err() {
+            // A request without an id wants no reply.
+            if reply.id != 0 && pipe.tx.send(reply).await.is_err() {
                 return;
             }
         }

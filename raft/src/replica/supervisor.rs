@@ -20,6 +20,9 @@ use crate::{
 
 const CANVASS_DELAY_MIN: Duration = Duration::from_millis(10);
 const CANVASS_DELAY_MAX: Duration = Duration::from_secs(1);
+/// A claim ends the wait for another's election, so asking again is rarely needed. Each time takes
+/// a turn of this length, or thousands of waiting groups would hold up the elections.
+const INQUIRY_TIME: Duration = Duration::from_millis(100);
 /// Canvasses in which a better candidate is left to stand.
 const DEFERRING_ROUNDS: u32 = 4;
 /// The time an election gets. It doubles with each that fails, so slow disks can finish one.
@@ -47,6 +50,8 @@ impl Changes {
 struct Search {
     canvasses: u32,
     elections: u32,
+    /// The last canvass found another replica leading, or about to.
+    is_left_to_another: bool,
 }
 
 impl Replica {
@@ -135,10 +140,17 @@ impl Replica {
             } else {
                 search = Search::default();
             }
+            let pause = async {
+                sleep_until(again_at.unwrap_or_else(Instant::now)).await;
+                if search.is_left_to_another {
+                    let _turn = self.0.local.shared.inquiries.acquire().await;
+                    sleep(INQUIRY_TIME).await;
+                }
+            };
             tokio::select! {
                 biased;
                 () = changes.next() => {}
-                () = sleep_until(again_at.unwrap_or_else(Instant::now)), if again_at.is_some() => {}
+                () = pause, if again_at.is_some() => {}
             }
         }
     }
@@ -170,6 +182,7 @@ impl Replica {
             preference: &self.0.preference,
             answers: answers.into_iter().flatten().chain([(shared.me, self.standing())]).collect(),
         };
+        search.is_left_to_another = canvass.answers.values().any(|answer| answer.leading);
         if let Some(held) = canvass.most_held().filter(|&held| held < local.log.doubt()) {
             // A failure here stops the node by way of the store.
             drop(durably(|done| local.log.lower_doubt(held, done)).await);
@@ -180,7 +193,7 @@ impl Replica {
             && canvass.should_stand(search.canvasses < DEFERRING_ROUNDS)
         {
             let time = doubled(ELECTION_TIME_MIN, search.elections).min(ELECTION_TIME_MAX);
-            *search = Search { canvasses: 0, elections: search.elections + 1 };
+            *search = Search { elections: search.elections + 1, ..Search::default() };
             self.0.is_standing.store(true, Ordering::Relaxed);
             self.stand(jitter(time)).await;
             self.0.is_standing.store(false, Ordering::Relaxed);
