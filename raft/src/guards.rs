@@ -5,7 +5,7 @@
 //! |---|---|
 //! | A leader that crashed before its own flush resumes its term and reuses a log id | `enable_leader_restore` is off, unless the leader was elected in this process |
 //! | A deposed leader passes ReadIndex when a late reply is credited to a later request | ReadIndex and leases are never used: [`crate::Replica::confirm`] is our own check |
-//! | Writes are refused once a lease lapses, which only openraft's own traffic renews | The lease outlasts the process, and [`ballot`] passes it |
+//! | Writes are refused once a lease lapses, which only openraft's own traffic renews | The lease outlasts the process, and [`ballot`] passes it. A leader whose openraft starts again gets one before it is used |
 //! | A stale stream pairs an old vote with a newer leader's commit index | [`commit_within_term`] |
 //! | A membership change can run before the leader's first entry commits | Changes need a claim, which needs that entry applied |
 //! | A transfer to a dead node wedges the leader | Transfers are never used: a leader gives up its claim, and the others elect |

@@ -8,10 +8,10 @@
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use asof_log::{LogIndex, Term};
-use openraft::{ServerState, async_runtime::WatchReceiver};
+use openraft::{RaftMetrics, ServerState, async_runtime::WatchReceiver};
 use tokio::{
     sync::oneshot,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{Replica, steady::Steady};
@@ -20,7 +20,8 @@ use crate::{
     adapter::{network::Network, storage::Storage},
     env::durably,
     guards,
-    types::Raft,
+    peer::SILENCE,
+    types::{Raft, Types},
 };
 
 /// How long openraft runs before it may stop. This doubles while it is needed again and again.
@@ -69,6 +70,17 @@ fn matched_by(raft: &Raft, follower: ReplicaId) -> Option<LogIndex> {
     let metrics = raft.data_metrics();
     let matched = (*metrics.borrow_watched().replication.as_ref()?.get(&follower)?)?;
     Some(LogIndex(matched.index))
+}
+
+/// A leader that has just been started refuses writes until a quorum has answered it.
+async fn until_leased(raft: &Raft) {
+    let is_done = |metrics: &RaftMetrics<Types>| {
+        metrics.state != ServerState::Leader
+            || metrics.last_quorum_acked.is_some()
+            || metrics.membership_config.voter_ids().count() == 1
+    };
+    drop(raft.trigger().heartbeat().await);
+    drop(raft.wait(None).metrics(is_done, "a lease").await);
 }
 
 impl Engine {
@@ -197,6 +209,9 @@ impl Replica {
         let raft = Arc::new(raft.map_err(io::Error::other)?);
         // Its metrics mean nothing until it has answered once.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
+        if self.leading().is_some() {
+            drop(timeout(SILENCE, until_leased(&raft)).await);
+        }
         let mut metrics = raft.server_metrics();
         {
             let mut engine = self.0.engine.lock();

@@ -86,6 +86,18 @@ async fn the_lease_neither_lapses_in_silence_nor_delays_an_election() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_leader_whose_openraft_starts_again_refuses_no_write() {
+    let (cluster, [a, ..]) = Cluster::of_three().await;
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    until("openraft stops", || leader.raft().is_none().then_some(())).await;
+    let slow_until = Instant::now() + Duration::from_millis(200);
+    cluster
+        .hold(move |_, _, body| matches!(body, Body::Appended(_)) && Instant::now() < slow_until);
+    let _running = leader.awake().await.unwrap();
+    assert!(leader.propose(term, command("x")).await.unwrap().committed().await.is_some());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stale_stream_does_not_pass_on_a_later_terms_commit() {
     let (cluster, [a, b, _]) = Cluster::of_three().await;
     let (sender, target) = (&cluster.nodes[&a].host, cluster.nodes[&b].host.me());
