@@ -22,6 +22,9 @@ const FILES_INTERVAL: Duration = Duration::from_millis(500);
 const GROWTH_BATCH_RECORDS: u32 = 16;
 const RESTARTS: usize = 3;
 const LOOKUPS: usize = 50;
+const CHECKS: usize = 1000;
+/// The timestamp that asks for the end offset.
+const LATEST: i64 = -1;
 
 impl Session<'_> {
     pub(super) async fn partitions(&mut self, partitions: u32) -> Result<Values> {
@@ -94,8 +97,32 @@ impl Session<'_> {
                 ]);
             }
         }
+        for figures in &mut trials {
+            figures.extend(self.quorum_check(&topic).await?);
+        }
         topic.verify(&self.driver).await?;
         Ok(trials)
+    }
+
+    /// What the check before each write costs in time. The end offset takes that same check and
+    /// nothing else, so it is timed beside a request that the leader answers alone.
+    async fn quorum_check(&self, topic: &Topic) -> Result<Values> {
+        let leader = self.driver.settled_leader(&topic.name).await?;
+        let mut connection = Connection::open(&self.cluster.addresses.kafka[leader]).await?;
+        let (mut alone, mut checked) = (Vec::new(), Vec::new());
+        for _ in 0..CHECKS {
+            let start = Instant::now();
+            connection.call(&asof_kafka::api_versions::Request::default()).await?;
+            let between = Instant::now();
+            offset_at(&mut connection, &topic.name, LATEST).await?;
+            checked.push(between.elapsed().as_secs_f64() * 1e3);
+            alone.push((between - start).as_secs_f64() * 1e3);
+        }
+        let median = |all| Spread::of(all).map_or(f64::NAN, |it| it.median);
+        Ok(values([
+            ("unchecked_request_ms", median(alone)),
+            ("checked_request_ms", median(checked)),
+        ]))
     }
 
     /// The median milliseconds to fetch a batch at a random offset, and then to find its time.

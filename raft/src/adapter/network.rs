@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// Requests that one group may have on their way to one follower.
-const PIPELINE_REQUESTS: usize = 16;
+pub(crate) const PIPELINE_REQUESTS: usize = 16;
 /// What a request, and each entry in it, takes of the window besides its body.
 const OVERHEAD_BYTES: usize = 128;
 const BACKOFF_MIN: Duration = Duration::from_millis(5);

@@ -100,6 +100,8 @@ impl Inbound {
                 }
                 now(wire::YES)
             }
+            // Nothing could be sent to it yet, so it must ask again.
+            (Body::Present(_), ..) if !self.host.is_up(self.from) => now(wire::NO),
             (Body::Application(request), ..) => {
                 self.application.clone().answer(request).map(Body::Application).boxed()
             }

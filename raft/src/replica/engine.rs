@@ -202,8 +202,12 @@ impl Replica {
         if local.log.durable() < local.log.last_id().map(|id| id.index) {
             durably(|done| local.shared.store.flush(done)).await?;
         }
+        // openraft reads what is not applied as it starts, and could not get past damage there.
+        let last = local.log.last_id();
+        self.replay().await?;
+        let keeps_lead = matches!(self.role(), Role::Leader(_)) && local.log.last_id() == last;
         let (applier, applier_dropped) = self.0.applier.watched();
-        let config = guards::config(matches!(self.role(), Role::Leader(_)));
+        let config = guards::config(keeps_lead);
         let (network, storage) = (Network(local.clone()), Storage(local.clone()));
         let raft = Raft::new(local.shared.me, config, network, storage, applier).await;
         let raft = Arc::new(raft.map_err(io::Error::other)?);

@@ -19,11 +19,15 @@ fn after(index: Option<LogIndex>) -> LogIndex {
 }
 
 impl Replica {
-    /// Applies what is known to be committed, and checks that the rest can be read. Gives
-    /// the last membership in the log.
+    /// Loads the checkpoint and replays the rest. Gives the last membership in the log.
     pub(super) async fn recover(&self) -> io::Result<Members> {
+        self.0.applier.load_checkpoint().await;
+        self.replay().await
+    }
+
+    /// Applies what is known to be committed, and checks that the rest can be read.
+    pub(super) async fn replay(&self) -> io::Result<Members> {
         let (local, applier) = (&self.0.local, &self.0.applier);
-        applier.load_checkpoint().await;
         let committed = local.log.committed().map(|id| id.index);
         let mut from = after(self.applied());
         let mut unapplied = Vec::new();

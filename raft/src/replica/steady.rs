@@ -5,7 +5,7 @@
 //! Invariant: nothing here changes a vote or the membership, or truncates a log.
 //! A step that would have to gives `None`, and openraft takes over.
 
-use std::{io, sync::Arc};
+use std::{collections::VecDeque, io, sync::Arc};
 
 use asof_log::{Entry, LogId, LogIndex, Term, Vote};
 use tokio::sync::oneshot;
@@ -15,6 +15,7 @@ use crate::{
     Command, Fault, Members, ReplicaId,
     adapter::{
         machine::Applied,
+        network::PIPELINE_REQUESTS,
         storage::{READ_BYTES, append},
     },
     types::{self, raft_vote},
@@ -52,6 +53,8 @@ struct Follower {
 struct Route {
     outbox: Arc<Outbox>,
     sent: LogIndex,
+    /// Where each request with entries ends, until the follower has synced that far.
+    unsynced: VecDeque<LogIndex>,
     committed: Option<LogIndex>,
     is_queued: bool,
     /// It must be asked whether it agrees, even if there is nothing new.
@@ -108,7 +111,7 @@ impl Steady {
         let log = &replica.local().log;
         let Some(lead) = &mut self.lead else { return apply(replica) };
         let last = log.last_id()?;
-        if lead.synced < Some(last.index) {
+        if log.committed() < Some(last) || lead.synced < Some(last.index) {
             Outbox::append(replica, last, Vec::new());
         }
         apply(replica)?;
@@ -211,11 +214,15 @@ impl Steady {
             return Some(None);
         };
         let previous = log.id_at(route.sent)?;
-        let entries = log.cached(route.sent.next()..LogIndex(u64::MAX), READ_BYTES)?;
-        route.sent = entries.last().map_or(route.sent, |entry| entry.id.index);
         route.is_queued = false;
-        if Some(route.sent) < log.last_id().map(|id| id.index) {
-            route.queue(replica);
+        // A group whose follower is stuck must not take the whole of the session's window.
+        let has_room = route.unsynced.len() < PIPELINE_REQUESTS;
+        let end = if has_room { LogIndex(u64::MAX) } else { route.sent };
+        let entries = log.cached(route.sent.next()..end, READ_BYTES)?;
+        if let Some(last) = entries.last() {
+            route.sent = last.id.index;
+            route.unsynced.push_back(route.sent);
+            route.queue_if_behind(replica);
         }
         let committed = log.committed();
         let learns = committed.map(|id| id.index.min(route.sent));
@@ -240,13 +247,17 @@ impl Steady {
         id: LogId,
     ) -> Option<()> {
         let (me, log) = (replica.local().shared.me, &replica.local().log);
-        // An entry of this term is in no log but after all that precedes it in the leader's.
-        let is_own = |lead: &&mut Lead| {
-            lead.vote.term == id.term && log.last_id().is_some_and(|last| id <= last)
+        let Some(lead) = self.lead.as_mut().filter(|_| log.id_at(id.index) == Some(id)) else {
+            return Some(());
         };
-        let Some(lead) = self.lead.as_mut().filter(is_own) else { return Some(()) };
         let held = match lead.followers.iter_mut().find(|follower| follower.id == member) {
-            Some(follower) => &mut follower.matched,
+            Some(Follower { matched, route, .. }) => {
+                if let Some(route) = route {
+                    route.unsynced.retain(|&end| end > id.index);
+                    route.queue_if_behind(replica);
+                }
+                matched
+            }
             None if member == me => &mut lead.synced,
             None => return Some(()),
         };
@@ -288,7 +299,20 @@ impl Lead {
 
 impl Route {
     fn new(outbox: Arc<Outbox>, matched: LogIndex) -> Self {
-        Self { outbox, sent: matched, committed: None, is_queued: false, is_probe_due: true }
+        Self {
+            outbox,
+            sent: matched,
+            unsynced: VecDeque::new(),
+            committed: None,
+            is_queued: false,
+            is_probe_due: true,
+        }
+    }
+
+    fn queue_if_behind(&mut self, replica: &Replica) {
+        if Some(self.sent) < replica.local().log.last_id().map(|id| id.index) {
+            self.queue(replica);
+        }
     }
 
     fn queue(&mut self, replica: &Replica) {

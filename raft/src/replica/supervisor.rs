@@ -1,7 +1,12 @@
 //! One task for each replica: starts it, then keeps its claim, its elections, its membership
 //! and its log in order. It sleeps, with no timer, while nothing needs doing.
 
-use std::{convert::Infallible, io, sync::atomic::Ordering, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    sync::{Arc, Weak, atomic::Ordering},
+    time::Duration,
+};
 
 use asof_log::Term;
 use futures_util::future::join_all;
@@ -14,7 +19,7 @@ use super::{Replica, Role, election::Canvass, local::RETRY_DELAY};
 use crate::{
     Bug, Fault, ReplicaId,
     env::durably,
-    peer::{Claim, SILENCE},
+    peer::{Claim, SILENCE, Session},
     wire::{self, Body},
 };
 
@@ -120,15 +125,13 @@ impl Replica {
     async fn keep_led(&self) -> Infallible {
         let mut changes = self.changes();
         let mut search = Search::default();
-        let mut presented_to = None;
+        let mut presented = None;
         loop {
             let mut again_at = None;
             if let Some(claim) = self.followed() {
                 search = Search::default();
                 *self.0.election_until.lock() = None;
-                if presented_to == Some(claim) || Box::pin(self.present(claim)).await {
-                    presented_to = Some(claim);
-                } else {
+                if !Box::pin(self.present(claim, &mut presented)).await {
                     again_at = Some(Instant::now() + RETRY_DELAY);
                 }
             } else if matches!(self.role(), Role::Leader(_)) {
@@ -155,12 +158,18 @@ impl Replica {
         }
     }
 
-    /// Tells the leader that this replica is listening. With no heartbeats, it would
-    /// otherwise stay behind until the next write.
-    async fn present(&self, leader: Claim) -> bool {
+    /// Tells the leader that this replica is listening, once for each connection either way.
+    /// With no heartbeats, it would otherwise stay behind until the next write.
+    async fn present(&self, leader: Claim, presented: &mut Option<(Claim, Weak<Session>)>) -> bool {
         let Some(session) = self.0.local.shared.peers.live(leader.node) else { return false };
+        let over = Arc::downgrade(&session);
+        if presented.as_ref().is_some_and(|(to, by)| *to == leader && by.ptr_eq(&over)) {
+            return true;
+        }
         let answer = session.control.call(Some(self.group()), Body::Present(wire::Empty {}));
-        matches!(timeout(SILENCE, answer).await, Ok(Ok(Body::Yes(_))))
+        let is_heard = matches!(timeout(SILENCE, answer).await, Ok(Ok(Body::Yes(_))));
+        *presented = is_heard.then_some((leader, over));
+        is_heard
     }
 
     /// Asks the other voters where they stand, acts on that, and says when to ask again.

@@ -164,3 +164,35 @@ async fn a_steady_leader_sends_a_returning_follower_what_it_missed() {
     cluster.agree(&["first", "missed"]).await;
     assert!(cluster.replica(a).await.raft().is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_whose_own_connection_broke_catches_up_without_another_write() {
+    let (cluster, [a, b, _]) = Cluster::of_three().await;
+    let (_, leader, _) = cluster.leader_among(&[a]).await;
+    // Only the pings of b go missing, so the claim that it knows stays the same.
+    cluster.hold(move |from, to, body| (from, to) == (b, a) && matches!(body, Body::Ping(_)));
+    let follower = cluster.nodes[&b].host.me();
+    let is_down = || leader.local().shared.peers.member(follower).is_none();
+    until("b is taken for down", || is_down().then_some(())).await;
+    leader.awake().await.unwrap();
+    until_steady(&cluster).await;
+    cluster.write_among(&[a], "missed").await;
+    cluster.release();
+    cluster.agree(&["first", "missed"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deposed_leader_gets_past_damage_in_an_entry_that_only_it_held() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    until_steady(&cluster).await;
+    let (_, old, term) = cluster.leader_among(&[a]).await;
+    cluster.hold(move |from, to, _| from == a || to == a);
+    // Too large for the cache.
+    old.propose(term, command(&"x".repeat(40_000))).await.unwrap();
+    cluster.write_among(&[b, c], "kept").await;
+    let disk = &cluster.disks[&a];
+    let (segment, _) = disk.files().into_iter().rfind(|(name, _)| name.ends_with(".seg")).unwrap();
+    disk.flip_bit(&segment, 8 * 20_000).unwrap();
+    cluster.release();
+    cluster.agree(&["first", "kept"]).await;
+}
