@@ -285,6 +285,10 @@ impl Connection {
         AccessClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    pub fn nodes(self) -> v1::nodes_client::NodesClient<Channel> {
+        v1::nodes_client::NodesClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
     pub fn groups(self) -> GroupsClient<Channel> {
         GroupsClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }

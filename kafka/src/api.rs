@@ -124,16 +124,23 @@ apis! {
     DeleteAcls = 31, delete_acls, 1..=3, flexible 2;
     DescribeConfigs = 32, describe_configs, 1..=4, flexible 4;
     AlterConfigs = 33, alter_configs, 0..=2, flexible 2;
+    DescribeLogDirs = 35, describe_log_dirs, 1..=4, flexible 2;
     SaslAuthenticate = 36, sasl_authenticate, 0..=2, flexible 2;
     CreatePartitions = 37, create_partitions, 0..=3, flexible 2;
     DeleteGroups = 42, delete_groups, 0..=2, flexible 2;
+    ElectLeaders = 43, elect_leaders, 0..=2, flexible 2;
     IncrementalAlterConfigs = 44, incremental_alter_configs, 0..=1, flexible 1;
+    AlterPartitionReassignments = 45, alter_partition_reassignments, 0..=0, flexible 0;
+    ListPartitionReassignments = 46, list_partition_reassignments, 0..=0, flexible 0;
     OffsetDelete = 47, offset_delete, 0..=0, flexible NEVER;
     DescribeClientQuotas = 48, describe_client_quotas, 0..=1, flexible 1;
     AlterClientQuotas = 49, alter_client_quotas, 0..=1, flexible 1;
     DescribeUserScramCredentials = 50, describe_user_scram_credentials, 0..=0, flexible 0;
     AlterUserScramCredentials = 51, alter_user_scram_credentials, 0..=0, flexible 0;
     DescribeCluster = 60, describe_cluster, 0..=1, flexible 0;
+    DescribeProducers = 61, describe_producers, 0..=0, flexible 0;
+    DescribeTransactions = 65, describe_transactions, 0..=0, flexible 0;
+    ListTransactions = 66, list_transactions, 0..=1, flexible 0;
 }
 
 impl ApiKey {

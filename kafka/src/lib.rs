@@ -31,6 +31,8 @@ pub use frame::{
     Header, MAX_REQUEST_BYTES, MAX_REQUEST_ELEMENTS, decode_request, decode_response,
     encode_request, encode_response, request_bytes,
 };
-pub use messages::{access::*, admin::*, cluster::*, groups::*, offsets::*, records::*};
+pub use messages::{
+    access::*, admin::*, cluster::*, groups::*, offsets::*, operations::*, records::*,
+};
 pub use values::{Float, Secret};
 pub use wire::{DecodeError, Frame, Uuid};

@@ -14,7 +14,9 @@ const WORDS: [&str; 4] = ["a", "orders", "é", "a-name-of-some-length"];
 /// Each number, boolean and string of a message, by the name of its field.
 fn fields(message: &impl Debug) -> BTreeMap<String, Vec<String>> {
     let mut text = format!("{message:?}");
-    for wrapper in ["Some", "ErrorCode", "BrokerId", "ProducerId", "TopicName", "GroupId"] {
+    for wrapper in
+        ["Some", "ErrorCode", "BrokerId", "ProducerId", "TopicName", "GroupId", "TransactionalId"]
+    {
         text = text.replace(&format!(" {wrapper}("), " ");
     }
     let mut fields = BTreeMap::<_, Vec<_>>::new();
@@ -109,16 +111,23 @@ fn every_version_of_every_message_matches_the_oracle() {
         delete_acls DeleteAclsRequest DeleteAclsResponse,
         describe_configs DescribeConfigsRequest DescribeConfigsResponse,
         alter_configs AlterConfigsRequest AlterConfigsResponse,
+        describe_log_dirs DescribeLogDirsRequest DescribeLogDirsResponse,
         sasl_authenticate SaslAuthenticateRequest SaslAuthenticateResponse,
         create_partitions CreatePartitionsRequest CreatePartitionsResponse,
         delete_groups DeleteGroupsRequest DeleteGroupsResponse,
+        elect_leaders ElectLeadersRequest ElectLeadersResponse,
         incremental_alter_configs IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse,
+        alter_partition_reassignments AlterPartitionReassignmentsRequest AlterPartitionReassignmentsResponse,
+        list_partition_reassignments ListPartitionReassignmentsRequest ListPartitionReassignmentsResponse,
         offset_delete OffsetDeleteRequest OffsetDeleteResponse,
         describe_client_quotas DescribeClientQuotasRequest DescribeClientQuotasResponse,
         alter_client_quotas AlterClientQuotasRequest AlterClientQuotasResponse,
         describe_user_scram_credentials DescribeUserScramCredentialsRequest DescribeUserScramCredentialsResponse,
         alter_user_scram_credentials AlterUserScramCredentialsRequest AlterUserScramCredentialsResponse,
         describe_cluster DescribeClusterRequest DescribeClusterResponse,
+        describe_producers DescribeProducersRequest DescribeProducersResponse,
+        describe_transactions DescribeTransactionsRequest DescribeTransactionsResponse,
+        list_transactions ListTransactionsRequest ListTransactionsResponse,
     };
     assert_eq!(compared, ApiKey::ALL);
 }

@@ -56,6 +56,7 @@ pub(crate) async fn serve(
         .layer(Identify { node: node.clone(), open: OPEN, refuse })
         .add_service(log)
         .add_service(AccessServer::new(AccessDoor(node.clone())))
+        .add_service(crate::membership::NodesDoor::serve(node.clone()))
         .add_service(crate::service::RestoreDoor::serve(node.clone()))
         .add_service(GroupsDoor::serve(node.clone()))
         .add_service(SchemasDoor::serve(node.clone()))

@@ -24,9 +24,10 @@ mod server;
 mod service;
 
 pub use access::{Admin, Caller, Identity, Operation, PeerTls, Resource, Security};
-pub use asof_raft::describe_identity;
+pub use asof_raft::{Fault, describe_identity};
 pub use catalog::View;
 pub use http::http_routes;
+pub use membership::{Recovery, Revived};
 pub use node::Node;
 pub use partition::stored_batches;
 pub use server::{Config, RunError, Server, StartError};

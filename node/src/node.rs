@@ -1,15 +1,14 @@
-//! A node's life: forming, keeping its replicas in step with the metadata, and stopping.
+//! A node's parts, and its life from start to stop.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    io,
+    collections::BTreeMap,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use asof_log::Store;
 use asof_proto::{GroupId, NodeId};
-use asof_raft::{Env, Fault, Founding, Host, HostConfig, IdentityError, Members, Pipe, Replica};
+use asof_raft::{Env, Fault, Host, HostConfig, IdentityError, Pipe, Replica};
 use parking_lot::RwLock;
 use tokio::{sync::watch, time::timeout};
 
@@ -17,6 +16,7 @@ use crate::{
     access::Guard,
     catalog::{Catalog, View},
     groups::Shard,
+    membership::Membership,
     metrics::Metrics,
     partition::Partition,
     relay::Slots,
@@ -39,6 +39,7 @@ pub struct Node {
     pub(crate) reconciled: watch::Sender<u64>,
     /// Set if the node requires credentials.
     pub(crate) guard: OnceLock<Guard>,
+    pub(crate) membership: Membership,
     pub(crate) memory: Memory,
     pub(crate) scrubs: Scrubs,
     pub(crate) relay: Slots,
@@ -46,12 +47,6 @@ pub struct Node {
     pub(crate) binding: tokio::sync::Mutex<()>,
     pub(crate) readiness: Readiness,
     pub(crate) metrics: Metrics,
-}
-
-/// The metadata group votes on up to five nodes. The rest only learn.
-pub(crate) fn metadata_voters(founding: &Founding) -> Vec<NodeId> {
-    let count = if founding.founders.len() == 4 { 3 } else { 5 };
-    founding.founders.iter().take(count).map(|founder| founder.node).collect()
 }
 
 impl Node {
@@ -71,6 +66,7 @@ impl Node {
             shards: RwLock::default(),
             reconciled: watch::Sender::default(),
             guard: OnceLock::new(),
+            membership: Membership::default(),
             memory: Memory::default(),
             scrubs: Scrubs::default(),
             relay: Slots::default(),
@@ -78,7 +74,7 @@ impl Node {
             readiness: Readiness::default(),
             metrics,
         });
-        node.host.spawn(node.clone().run());
+        node.start_membership();
         node.host.spawn(node.clone().keep_retention());
         Ok(node)
     }
@@ -108,61 +104,8 @@ impl Node {
         self.partitions.read().get(&group).cloned()
     }
 
-    async fn run(self: Arc<Self>) {
-        let founding = self.host.formed().await;
-        let voters = metadata_voters(&founding);
-        let (voting, learning): (Vec<_>, Vec<_>) =
-            founding.founders.iter().partition(|founder| voters.contains(&founder.node));
-        let members = Members::new(voting, learning);
-        let open = || self.host.open(GroupId::METADATA, &members, voters, self.catalog.clone());
-        let metadata = self.metadata.get_or_init(open);
-
-        let mut version = self.catalog.version.subscribe();
-        loop {
-            let is_replayed = metadata.is_running();
-            let seen = *version.borrow_and_update();
-            if let Err(error) = self.reconcile(is_replayed).await {
-                let cause = format!("its view cannot be read: {error}");
-                return self.host.fail(Fault::Replica { group: GroupId::METADATA, cause });
-            }
-            if is_replayed {
-                self.reconciled.send_replace(seen);
-            }
-            tokio::select! {
-                biased;
-                _ = version.changed() => {}
-                () = metadata.running(), if !is_replayed => {}
-            }
-        }
-    }
-
-    /// Opens the replicas that belong here, and removes those of deleted topics. Until the
-    /// metadata `is_replayed`, none is created: its topic may have been deleted since.
-    async fn reconcile(self: &Arc<Self>, is_replayed: bool) -> io::Result<()> {
-        let stored: BTreeSet<GroupId> = self.host.store().groups().into_iter().collect();
-        for topic in self.catalog.topics()? {
-            for partition in 0..topic.partitions {
-                let (group, founders) = (topic.group(partition), topic.founders(partition));
-                if founders.iter().any(|founder| founder.node == self.id())
-                    && (is_replayed || stored.contains(&group))
-                    && self.partition(group).is_none()
-                {
-                    let opened = Arc::new(Partition::open(&self.host, group, &founders));
-                    self.partitions.write().insert(group, opened.clone());
-                    self.keep_mirrored(&topic.name, opened);
-                    tokio::task::consume_budget().await;
-                }
-            }
-        }
-        self.open_shards()?;
-        let mut deleted = Vec::new();
-        for group in stored {
-            if self.catalog.is_deleted(group.topic)? {
-                self.partitions.write().remove(&group);
-                deleted.push(group);
-            }
-        }
-        self.host.remove(&deleted).await;
-        Ok(())
+    /// The same, unless the replica is on its way in or out, and reads are better served elsewhere.
+    pub(crate) fn readable(&self, group: GroupId) -> Option<Arc<Partition>> {
+        self.partition(group).filter(|held| !held.replica.is_outside())
     }
 }

@@ -251,6 +251,7 @@ impl Server {
             default_partitions: config.default_partitions,
             is_single_address: config.kafka_single_address,
             idle_timeout: security.idle_timeout,
+            log_dir: config.data.display().to_string(),
         };
         let kafka = (kafka, options);
         let http = listen(Port::Http, "--http-listen", &config.http_listen).await?;

@@ -43,6 +43,9 @@ pub enum Command {
     /// Register, check, get, list and delete schemas
     #[command(subcommand, after_help = schema::EXAMPLES)]
     Schema(schema::Schema),
+    /// List, drain and remove nodes, and move replicas between them
+    #[command(subcommand, after_help = node::EXAMPLES)]
+    Node(node::Node),
     /// Show where each partition starts and ends
     Offsets(offsets::Offsets),
     /// Create and delete users, and set their passwords and quotas
@@ -71,6 +74,7 @@ impl Command {
             Self::Consume(consume) => consume.run().await,
             Self::Group(group) => group.run().await,
             Self::Schema(schema) => schema.run().await,
+            Self::Node(node) => node.run().await,
             Self::Offsets(offsets) => offsets.run().await,
             Self::User(user) => user.run().await,
             Self::Acl(acl) => acl.run().await,

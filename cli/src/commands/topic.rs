@@ -49,7 +49,7 @@ pub enum Topic {
         #[command(flatten)]
         connection: Connection,
     },
-    /// Change a topic's settings, or add partitions
+    /// Change a topic's settings or its number of replicas, or add partitions
     #[command(
         group = clap::ArgGroup::new("change").required(true).multiple(true),
         after_help = "Examples:\n  asof topic alter events --set retention.ms=86400000\n  \
@@ -67,6 +67,9 @@ pub enum Topic {
         /// Add partitions until there are this many; keys then choose different partitions
         #[arg(long, value_name = "N", group = "change")]
         partitions: Option<u32>,
+        /// Start giving each partition 1, 3 or 5 replicas; `asof node moves` shows the progress
+        #[arg(long, value_name = "N", group = "change")]
+        replicas: Option<u32>,
         #[command(flatten)]
         connection: Connection,
     },
@@ -112,11 +115,15 @@ impl Topic {
                     describe(output, &described.topic, routes.collect(), connection.json)
                 })
             }
-            Self::Alter { name, settings, reset, partitions, connection } => {
+            Self::Alter { name, settings, reset, partitions, replicas, connection } => {
+                let client = connection.client()?;
+                if let Some(replicas) = replicas {
+                    client.set_replicas(&name, replicas).await?;
+                }
                 let mut change = reset.into_iter().fold(TopicChange::default(), TopicChange::reset);
                 change = partitions.into_iter().fold(change, TopicChange::partitions);
                 change = settings.into_iter().fold(change, |it, (key, value)| it.set(key, value));
-                let topic = connection.client()?.change_topic(&name, change).await?;
+                let topic = client.change_topic(&name, change).await?;
                 announce("Altered", &topic, &connection)
             }
             Self::Trim(trim) => trim.run().await,

@@ -15,7 +15,9 @@ use toml::{Table, Value};
 use super::{
     security::parse_count,
     settings::Settings,
-    values::{parse_file_bytes, parse_host, parse_id, parse_partitions, parse_reachable},
+    values::{
+        parse_file_bytes, parse_host, parse_id, parse_partitions, parse_rack, parse_reachable,
+    },
 };
 use crate::commands::parse_duration;
 
@@ -23,10 +25,14 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 28] = [
+const KEYS: [(&str, Setter); 32] = [
     ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
     ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
     ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
+    ("join", |to, value| set(&mut to.join, text(value)?.parse())),
+    ("peer-advertise", |to, value| set(&mut to.peer_advertise, parse_reachable(text(value)?))),
+    ("rejoin", |to, value| set(&mut to.rejoin, switch(value))),
+    ("rack", |to, value| set(&mut to.rack, parse_rack(text(value)?))),
     ("listen", |to, value| set(&mut to.listen, text(value)?.parse())),
     ("peer-listen", |to, value| set(&mut to.peer_listen, text(value)?.parse())),
     ("advertise-host", |to, value| set(&mut to.advertise_host, parse_host(text(value)?))),

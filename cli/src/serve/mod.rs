@@ -8,10 +8,10 @@ mod security;
 mod settings;
 mod values;
 
-use std::{io, panic, path::PathBuf, process, thread};
+use std::{env, io, os::unix::process::CommandExt, panic, path::PathBuf, process, thread};
 
 use anyhow::Context;
-use asof_node::{Server, StartError};
+use asof_node::{Fault, RunError, Server, StartError};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::oneshot;
@@ -20,7 +20,7 @@ use tracing::{info, warn};
 pub use self::security::DEFAULT_PEER_NAME;
 use self::settings::Settings;
 pub use self::values::{
-    Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions,
+    Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_id, parse_partitions,
 };
 use crate::{commands::Failure, signals::Stop};
 
@@ -35,6 +35,7 @@ Examples:
              --peers 1=a:7500,2=b:7500,3=c:7500 \\
              --tls-cert tls.crt --tls-key tls.key --peer-tls-ca ca.crt \\
              --auth --admin-password-file admin.txt
+  asof serve --id 4 --data /var/lib/asof --join 127.0.0.1:7500 --peer-advertise 127.0.0.1:7504
   asof serve --config asof.toml
 
 A configuration file:
@@ -71,7 +72,7 @@ impl Serve {
         let config = settings.into_config().map_err(Failure::usage)?;
         raise_open_file_limit();
         let stop = stop_on_signal()?;
-        let id = config.id;
+        let (id, rejoins) = (config.id, config.rejoin);
         let server = Server::start(config).await.map_err(|error| match error {
             StartError::Exposed { .. } | StartError::Security(_) => Failure::usage(error),
             error => Failure::other(error),
@@ -80,10 +81,20 @@ impl Serve {
         let (grpc, kafka) = (server.address(), server.kafka_address());
         info!("node {id} (asof {version}) takes clients on {grpc}, and Kafka clients on {kafka}");
         info!("node {id} serves HTTP on {}", server.http_address());
-        server.run_until(stop).await.map_err(anyhow::Error::from)?;
+        match server.run_until(stop).await {
+            Err(RunError::Fault(Fault::Removed)) if rejoins => return Err(start_again().into()),
+            ended => ended.map_err(anyhow::Error::from)?,
+        }
         info!("node {id} stopped cleanly");
         Ok(())
     }
+}
+
+/// Replaces this process with a new run of the same command. Returns only if it cannot.
+fn start_again() -> anyhow::Error {
+    let exec = |program| process::Command::new(program).args(env::args_os().skip(1)).exec();
+    anyhow::Error::new(env::current_exe().map_or_else(|error| error, exec))
+        .context("cannot start again as a new node")
 }
 
 /// Resolves at the first request to stop. The second ends the process, which loses nothing.

@@ -10,13 +10,13 @@ use clap::{Args, builder::BoolishValueParser};
 
 use super::security::SecuritySettings;
 use super::values::{
-    Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, parse_file_bytes,
-    parse_host, parse_id, parse_partitions, parse_reachable,
+    Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, Seeds,
+    parse_file_bytes, parse_host, parse_id, parse_partitions, parse_rack, parse_reachable,
 };
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
-    /// This node's number in --peers [default without --peers: 1]
+    /// This node's number, which no other node has [default in a cluster of one: 1]
     #[arg(long, env = "ASOF_ID", value_parser = parse_id)]
     pub id: Option<NodeId>,
 
@@ -24,15 +24,32 @@ pub struct Settings {
     #[arg(long, env = "ASOF_DATA", value_name = "DIR")]
     pub data: Option<PathBuf>,
 
-    /// Every node's address for Raft traffic, this one's too [default: a cluster of one]
+    /// Each founder's address for Raft traffic; any other node joins them [default: a cluster of one]
     #[arg(long, env = "ASOF_PEERS", value_name = "ID=HOST:PORT,...")]
     pub peers: Option<Peers>,
+
+    /// Join the cluster of the nodes that take Raft traffic here; any one that is up is enough
+    #[arg(long, env = "ASOF_JOIN", value_name = "HOST:PORT,...")]
+    pub join: Option<Seeds>,
+
+    /// Where other nodes reach this one [default: this node's entry in --peers]
+    #[arg(long, env = "ASOF_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = parse_reachable)]
+    pub peer_advertise: Option<Address>,
+
+    /// If this node has been removed from its cluster, set its files aside and join as a new one
+    #[arg(long, env = "ASOF_REJOIN", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub rejoin: Option<bool>,
+
+    /// This node's rack or zone; a partition's replicas are spread over as many as there are
+    #[arg(long, env = "ASOF_RACK", value_name = "NAME", value_parser = parse_rack)]
+    pub rack: Option<String>,
 
     /// Where to take gRPC clients [default: 127.0.0.1:7400]
     #[arg(long, env = "ASOF_LISTEN", value_name = "HOST:PORT")]
     pub listen: Option<Address>,
 
-    /// Where to take Raft traffic [default: this node's entry in --peers]
+    /// Where to take Raft traffic [default: where other nodes reach this one]
     #[arg(long, env = "ASOF_PEER_LISTEN", value_name = "HOST:PORT")]
     pub peer_listen: Option<Address>,
 
@@ -89,6 +106,10 @@ impl Settings {
             id: self.id.or(fallback.id),
             data: self.data.or(fallback.data),
             peers: self.peers.or(fallback.peers),
+            join: self.join.or(fallback.join),
+            peer_advertise: self.peer_advertise.or(fallback.peer_advertise),
+            rejoin: self.rejoin.or(fallback.rejoin),
+            rack: self.rack.or(fallback.rack),
             listen: self.listen.or(fallback.listen),
             peer_listen: self.peer_listen.or(fallback.peer_listen),
             advertise_host: self.advertise_host.or(fallback.advertise_host),
@@ -111,22 +132,36 @@ impl Settings {
         let peers = self.peers.map(|peers| peers.0).unwrap_or_default();
         let listed = || peers.keys().map(NodeId::to_string).collect::<Vec<_>>().join(", ");
         let id = match self.id {
+            None if self.join.is_some() => {
+                return Err("--join needs --id: a number that no other node has".to_owned());
+            }
             None if peers.is_empty() => NodeId(1),
             None => return Err(format!("--id is required: which of {} is this node?", listed())),
-            Some(id) if peers.is_empty() || peers.contains_key(&id) => id,
+            Some(id) if peers.contains_key(&id) || self.peer_advertise.is_some() => id,
+            Some(_) if self.join.is_some() => {
+                return Err(
+                    "--join needs --peer-advertise: where other nodes reach this one".into()
+                );
+            }
+            Some(id) if peers.is_empty() => id,
             Some(id) => {
-                return Err(format!("--id {id} is not in --peers, which lists {}", listed()));
+                return Err(format!(
+                    "--id {id} is not in --peers, which lists {}; to join them, add --peer-advertise",
+                    listed()
+                ));
             }
         };
+        let peer_listen =
+            self.peer_listen.as_ref().or(self.peer_advertise.as_ref()).or(peers.get(&id));
         let listen = self.listen.map_or_else(|| DEFAULT_LISTEN.parse(), Ok)?;
-        if !listen.has_any_port() && self.peer_listen.as_ref().or(peers.get(&id)) == Some(&listen) {
+        if !listen.has_any_port() && peer_listen == Some(&listen) {
             return Err(format!(
                 "clients and peers cannot share {listen}: --listen and this node's address \
                  for peers need different ports"
             ));
         }
         let kafka_listen = self.kafka_listen.map_or_else(|| DEFAULT_KAFKA_LISTEN.parse(), Ok)?;
-        let others = [Some(&listen), self.peer_listen.as_ref().or(peers.get(&id))];
+        let others = [Some(&listen), peer_listen];
         if !kafka_listen.has_any_port() && others.contains(&Some(&kafka_listen)) {
             return Err(format!(
                 "--kafka-listen cannot share {kafka_listen} with another listener"
@@ -140,6 +175,10 @@ impl Settings {
         let mut config = Config::new(id, data);
         config.http_listen = http_listen.to_string();
         config.peers = peers.iter().map(|(id, address)| (*id, address.to_string())).collect();
+        config.join = self.join.iter().flat_map(|seeds| &seeds.0).map(Address::to_string).collect();
+        config.peer_advertise = self.peer_advertise.as_ref().map(Address::to_string);
+        config.rejoin = self.rejoin.unwrap_or(false);
+        config.rack = self.rack;
         config.listen = listen.to_string();
         config.peer_listen = self.peer_listen.as_ref().map(Address::to_string);
         config.advertise_host = self.advertise_host;
@@ -176,6 +215,8 @@ mod tests {
         for (settings, complaint) in [
             (Settings::default(), "--data is required"),
             (settings(None, Some("1=a:1,2=b:1")), "--id is required: which of 1, 2"),
+            (Settings { join: "a:1".parse().ok(), ..settings(None, None) }, "needs --id"),
+            (Settings { join: "a:1".parse().ok(), ..settings(Some(4), None) }, "--peer-advertise"),
             (settings(Some(3), Some("1=a:1,2=b:1")), "--id 3 is not in --peers"),
             (settings(Some(1), Some("1=127.0.0.1:7400")), "cannot share 127.0.0.1:7400"),
             (settings(Some(1), Some("1=127.0.0.1:9092")), "cannot share 127.0.0.1:9092"),

@@ -50,6 +50,29 @@ pub fn parse_reachable(text: &str) -> Result<Address, String> {
     }
 }
 
+/// Parses the name of a rack or zone.
+pub fn parse_rack(text: &str) -> Result<String, String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_' | '/');
+    match (1..=128).contains(&text.len()) && text.chars().all(is_allowed) {
+        true => Ok(text.to_owned()),
+        false => Err(format!(
+            "{text:?} is not a rack: use up to 128 letters, digits, '.', '-', '_' and '/'"
+        )),
+    }
+}
+
+/// The addresses of some nodes' peer listeners. Never empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seeds(pub Vec<Address>);
+
+impl FromStr for Seeds {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.split(',').map(|seed| parse_reachable(seed.trim())).collect::<Result<_, _>>().map(Self)
+    }
+}
+
 /// Parses the size of a journal or segment.
 pub fn parse_file_bytes(text: &str) -> Result<u64, String> {
     const LEAST: u64 = 64 << 10;

@@ -10,6 +10,7 @@ mod bad_input;
 mod client;
 mod faults;
 mod groups;
+mod operations;
 mod records;
 
 use client::Kafka;

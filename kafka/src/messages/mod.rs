@@ -71,6 +71,7 @@ pub(crate) mod admin;
 pub(crate) mod cluster;
 pub(crate) mod groups;
 pub(crate) mod offsets;
+pub(crate) mod operations;
 pub(crate) mod records;
 
 mod prelude {

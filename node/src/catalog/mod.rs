@@ -1,9 +1,11 @@
 //! The metadata group's state machine: which topics exist, and where their replicas belong.
 //!
-//! Invariant: a deleted topic leaves a tombstone, and only a tombstone makes a node delete
-//! records. A topic that is merely missing here is never a reason to.
+//! Invariant: a deleted topic leaves a tombstone, and only a tombstone or a finished move
+//! makes a node delete records. A topic that is merely missing here is never a reason to.
 
 mod audit;
+mod cluster;
+mod placement;
 mod restore;
 pub(crate) mod settings;
 pub(crate) mod topic;
@@ -18,7 +20,7 @@ use asof_proto::{
 };
 use asof_raft::{Command, Machine};
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use tokio::sync::watch;
 
@@ -43,6 +45,8 @@ type Decision = Result<(Option<TopicRecord>, Vec<Change>), Refusal>;
 
 pub(crate) struct Catalog {
     view: View,
+    /// The keys of topics and nodes that have changed, and not been acted on yet.
+    news: Mutex<std::collections::BTreeSet<Bytes>>,
     /// The rows of users, ACLs and quotas, which every request consults.
     pub rules: RwLock<Rules>,
     pub schemas: Arc<Registry>,
@@ -70,6 +74,7 @@ impl Catalog {
     pub(crate) fn new(view: View) -> Self {
         Self {
             view,
+            news: Mutex::default(),
             rules: RwLock::default(),
             schemas: Arc::default(),
             version: watch::Sender::default(),
@@ -104,6 +109,9 @@ impl Catalog {
 
     fn decide(&self, command: Kind) -> io::Result<Decision> {
         let counters = Counters::decode(self.view.get(&COUNTERS)?.unwrap_or_default())?;
+        if let Err(refusal) = self.check_deal(&command)? {
+            return Ok(Err(refusal));
+        }
         Ok(match command {
             Kind::Create(topic) => {
                 self.with_audit(create(self.topic(&topic.name)?, topic, counters))?
@@ -121,6 +129,7 @@ impl Catalog {
             }
             Kind::Access(change) => self.rules.read().decide(change)?.map(|rows| (None, rows)),
             Kind::Schemas(_) => Err(invalid("the schema registry has no rows")),
+            Kind::Membership(command) => self.decide_membership(command)?,
             Kind::Audit(change) => self.decide_audit(change)?,
             Kind::FinishRestore(target) => self.finish_restore(&target)?,
         })
@@ -128,7 +137,14 @@ impl Catalog {
 
     fn write(&self, changes: Vec<Change>) -> io::Result<()> {
         self.rules.write().follow(&changes)?;
+        let news: Vec<Bytes> = changes
+            .iter()
+            .map(|(key, _)| key)
+            .filter(|key| cluster::is_news(key))
+            .cloned()
+            .collect();
         self.view.write(changes)?;
+        self.news.lock().extend(news);
         self.version.send_modify(|version| *version += 1);
         Ok(())
     }
@@ -196,7 +212,12 @@ fn alter(
     if added > 0 {
         let replicas = u64::from(added) * u64::from(topic.replicas);
         count_replicas(&mut counters, replicas, change.nodes.len())?;
-        topic.growths.push(wire::Growth { from_partition: topic.partitions, nodes: change.nodes });
+        let replicas = if topic.dealt_replicas == 0 { 0 } else { topic.replicas };
+        topic.growths.push(wire::Growth {
+            from_partition: topic.partitions,
+            nodes: change.nodes,
+            replicas,
+        });
         topic.partitions = partitions;
     }
     let changes = vec![put(topic_key(&topic.name), &topic), put(COUNTERS, &counters)];

@@ -67,7 +67,9 @@ impl TopicRecord {
         let growth = self.growths.iter().rfind(|growth| growth.from_partition <= partition);
         let nodes = growth.map_or(&self.nodes, |growth| &growth.nodes);
         let count = nodes.len().max(1);
-        let dealt = nodes.iter().cycle().skip(turn % count).take(self.replicas as usize);
+        let stated = [growth.map_or(0, |growth| growth.replicas), self.dealt_replicas];
+        let replicas = stated.into_iter().find(|&replicas| replicas > 0).unwrap_or(self.replicas);
+        let dealt = nodes.iter().cycle().skip(turn % count).take(replicas as usize);
         let mut founders: Vec<ReplicaId> = dealt
             .map(|member| ReplicaId { node: NodeId(member.node), incarnation: member.incarnation })
             .collect();
@@ -76,11 +78,6 @@ impl TopicRecord {
             others.rotate_left((turn / count).checked_rem(others.len()).unwrap_or(0));
         }
         founders
-    }
-
-    /// The nodes that hold a partition, the preferred leader first.
-    pub(crate) fn holders(&self, partition: u32) -> Vec<NodeId> {
-        self.founders(partition).into_iter().map(|founder| founder.node).collect()
     }
 
     pub(crate) fn describe(&self) -> v1::Topic {

@@ -24,12 +24,18 @@ pub(super) struct Broker {
     pub id: i32,
     pub host: String,
     pub port: i32,
+    pub rack: Option<String>,
 }
 
 impl Broker {
-    fn new(id: i32, address: &str) -> Option<Self> {
+    fn new(id: i32, address: &str, rack: Option<String>) -> Option<Self> {
         let (host, port) = address.rsplit_once(':')?;
-        Some(Self { id, host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().ok()? })
+        Some(Self {
+            id,
+            host: host.trim_matches(['[', ']']).to_owned(),
+            port: port.parse().ok()?,
+            rack,
+        })
     }
 }
 
@@ -54,8 +60,12 @@ impl Door {
         peers.retain(|peer| peer.live.is_some());
         let others = peers.iter().map(|peer| (peer.node, peer.kafka_address.as_str()));
         let all = others.chain([(self.node.id(), host.kafka_address())]);
-        let mut brokers: Vec<_> =
-            all.filter_map(|(node, address)| Broker::new(self.broker_id(node), address)).collect();
+        let cluster = self.node.catalog.cluster().ok().flatten().unwrap_or_default();
+        let rack =
+            |node: NodeId| Some(cluster.node(node.0)?.rack.clone()).filter(|rack| !rack.is_empty());
+        let mut brokers: Vec<_> = all
+            .filter_map(|(node, address)| Broker::new(self.broker_id(node), address, rack(node)))
+            .collect();
         brokers.sort_by_key(|broker| broker.id);
         brokers
     }
@@ -103,11 +113,11 @@ impl Door {
             });
         }
         self.refresh().await?;
-        let broker = |Broker { id, host, port }| describe_cluster::Broker {
+        let broker = |Broker { id, host, port, rack }| describe_cluster::Broker {
             broker_id: id,
             host,
             port,
-            rack: None,
+            rack,
         };
         Ok(Response {
             cluster_id: self.cluster_id(),
@@ -127,10 +137,12 @@ impl Door {
         use find_coordinator::{Coordinator, Request, Response};
         let Request { key, key_type, coordinator_keys } = request;
         let find = |key: String| async move {
-            let (Broker { id: node_id, host, port }, failure) =
+            let (Broker { id: node_id, host, port, .. }, failure) =
                 match self.coordinator(&key, key_type).await {
                     Ok(broker) => (broker, Failure::default()),
-                    Err(failure) => (Broker { id: -1, host: String::new(), port: -1 }, failure),
+                    Err(failure) => {
+                        (Broker { id: -1, host: String::new(), port: -1, rack: None }, failure)
+                    }
                 };
             let Failure { code: error_code, message: error_message } = failure;
             Coordinator { key, node_id, host, port, error_code, error_message }

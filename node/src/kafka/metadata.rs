@@ -58,7 +58,7 @@ impl Door {
             }
         }
         let broker =
-            |Broker { id, host, port }| metadata::Broker { node_id: id, host, port, rack: None };
+            |Broker { id, host, port, rack }| metadata::Broker { node_id: id, host, port, rack };
         Ok(Response {
             brokers: brokers.into_iter().map(broker).collect(),
             cluster_id: Some(self.cluster_id()),

@@ -14,6 +14,7 @@ mod groups;
 mod list_offsets;
 mod members;
 mod metadata;
+mod operations;
 mod pointers;
 mod produce;
 mod sasl;
@@ -45,6 +46,8 @@ pub(crate) struct Options {
     pub is_single_address: bool,
     /// Kafka's `connections.max.idle.ms`.
     pub idle_timeout: Duration,
+    /// The data directory.
+    pub log_dir: String,
 }
 
 /// The door as one connection has it.

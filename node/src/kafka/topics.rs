@@ -80,7 +80,7 @@ impl Door {
         let count = |asked: i32| (asked != DEFAULT).then(|| u32::try_from(asked).unwrap_or(0));
         let partitions = count(topic.num_partitions).unwrap_or(self.options.default_partitions);
         let replicas = count(topic.replication_factor.into());
-        check_size(1, replicas.unwrap_or(1), self.node.host.peers().len() + 1)
+        check_size(1, replicas.unwrap_or(1), self.node.active_count())
             .map_err(blame(ErrorCode::INVALID_REPLICATION_FACTOR))?;
         let request = CreateTopicRequest {
             name: topic.name,

@@ -172,6 +172,15 @@ impl Partition {
         *self.ledger.position.borrow()
     }
 
+    /// The bytes of batches from the log's start on.
+    pub(crate) fn retained_bytes(&self) -> u64 {
+        self.ledger.state.lock().sizes.retained()
+    }
+
+    pub(crate) fn producers(&self) -> Vec<crate::wire::ProducerRecord> {
+        self.ledger.state.lock().producers()
+    }
+
     /// Whether damage that no peer can mend has stopped the replay of its log.
     pub(crate) fn is_stuck(&self) -> bool {
         self.replica.health() == asof_raft::Health::Damaged && !self.replica.is_running()

@@ -94,6 +94,10 @@ impl State {
         if stamp.sequence == expected { Verdict::New } else { Verdict::OutOfSequence { expected } }
     }
 
+    pub(super) fn producers(&self) -> Vec<ProducerRecord> {
+        self.producers.values().cloned().collect()
+    }
+
     /// Adds a batch of the current command, and returns its offset.
     pub(super) fn add(
         &mut self,

@@ -116,7 +116,7 @@ impl Node {
             if asked_at.elapsed() > AWAY || limits.max_wait.is_zero() {
                 known.claim = None;
             }
-            let local = self.partition(group);
+            let local = self.readable(group);
             known.remote = match local {
                 Some(_) => None,
                 None => known.remote.or_else(|| Some(self.follow(want.target.clone()))),

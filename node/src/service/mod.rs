@@ -35,6 +35,7 @@ pub(crate) use self::{
     ordered::{Append, Lanes},
     ready::Readiness,
     restore::RestoreDoor,
+    route::Target,
     schemas::{Draft, SchemasDoor, Verdict},
     verify::Scrubs,
 };

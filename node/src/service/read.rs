@@ -138,7 +138,7 @@ impl Node {
 
     /// The offsets known to be committed and retained, here or else on a node that holds them.
     pub(crate) async fn known_range(&self, target: &Target, deadline: Deadline) -> Range<Offset> {
-        if let Some(position) = self.partition(target.group).map(|held| held.position()) {
+        if let Some(position) = self.readable(target.group).map(|held| held.position()) {
             return position.start..position.end;
         }
         match self.ask_holders(target, request::Kind::Page(u64::MAX), deadline).await {
@@ -156,7 +156,8 @@ impl Node {
     ) -> Result<reply::Kind, Refusal> {
         let mut holders: Vec<NodeId> = self.holders_up(target);
         let leader = self.host.leader(target.group);
-        holders.sort_by_key(|&node| (node != self.id(), Some(node) != leader));
+        let here = self.readable(target.group).map(|_| self.id());
+        holders.sort_by_key(|&node| (Some(node) != here, Some(node) != leader, node == self.id()));
         let mut answer = Err(self.frozen(target));
         for node in holders {
             answer = self.ask(node, target.group, kind.clone(), deadline).await;
@@ -305,17 +306,28 @@ impl Reader {
     }
 
     async fn fetch(&mut self) -> Result<(), Refusal> {
-        let (batches, end) = match self.node.partition(self.target.group) {
-            Some(partition) => {
-                self.node.local_page(&partition, self.next, &mut self.cursor).await?
+        let (node, group) = (self.node.clone(), self.target.group);
+        let local = match node.readable(group) {
+            Some(partition) => Some(node.local_page(&partition, self.next, &mut self.cursor).await),
+            None => None,
+        };
+        // A replica that has moved away meanwhile is no reason to fail.
+        let (batches, end) = match local.filter(|it| it.is_ok() || node.partition(group).is_some())
+        {
+            Some(page) => page?,
+            None => {
+                self.cursor = None;
+                self.remote_page().await?
             }
-            None => self.remote_page().await?,
         };
         (self.batches, self.as_of) = (batches.into(), self.as_of.max(end));
         Ok(())
     }
 
     async fn remote_page(&mut self) -> Result<(Vec<Batch>, Offset), Refusal> {
+        if self.node.catalog.is_deleted(self.target.group.topic).unwrap_or(false) {
+            return Err(busy("the replica has been removed"));
+        }
         let question = request::Kind::Page(self.next.0);
         match self.node.ask_holders(&self.target, question, Deadline::after_ms(0)).await {
             Ok(reply::Kind::Page(page)) => {

@@ -27,6 +27,8 @@ const FROZEN_PATIENCE: Duration = Duration::from_secs(15);
 pub(crate) enum NotReady {
     #[error("the cluster has not formed, or this node has not joined it")]
     Unformed,
+    #[error("this node has been removed from the cluster")]
+    Removed,
     #[error("this node has no quorum, or is catching up with the metadata")]
     NoQuorum,
     #[error("{0} of this node's replicas are catching up")]
@@ -48,6 +50,7 @@ pub(crate) struct Readiness(Mutex<Stage>);
 impl Node {
     pub(crate) async fn readiness(&self) -> Result<(), NotReady> {
         self.host.founding().ok_or(NotReady::Unformed)?;
+        (!self.host.is_removed()).then_some(()).ok_or(NotReady::Removed)?;
         let quorum = self.sync_metadata(Deadline::after_ms(QUORUM_TIMEOUT_MS)).await;
         let mut stage = self.readiness.0.lock().await;
         let since = match (quorum, *stage) {

@@ -70,7 +70,10 @@ impl Node {
     ) -> Result<impl Future<Output = Outcome> + use<>, Refusal> {
         let is_small = match &kind {
             Kind::Metadata(command) => command.encoded_len() <= SMALL_COMMAND_BYTES,
-            kind => matches!(kind, Kind::Barrier(_) | Kind::CatchUp(_)),
+            kind => matches!(
+                kind,
+                Kind::Barrier(_) | Kind::CatchUp(_) | Kind::Enlist(_) | Kind::HandLead(_)
+            ),
         };
         let lane = if is_small { Lane::Control } else { Lane::Bulk };
         let request = wire::Request {
@@ -90,7 +93,7 @@ impl Node {
 
     /// Asks any node, this one included, something that changes nothing, or is safe to repeat
     /// at any later time.
-    pub(super) async fn ask(
+    pub(crate) async fn ask(
         &self,
         node: NodeId,
         group: GroupId,
@@ -122,6 +125,9 @@ impl Node {
         deadline: Deadline,
         turn: impl Future<Output = T>,
     ) -> Outcome {
+        if let Kind::Metadata(command) = &kind {
+            Box::pin(self.require_level_of(command, deadline)).await?;
+        }
         let (leader, _) = self.checked_position(target, deadline).await?;
         let turn = deadline.within(turn).await.ok_or_else(|| self.frozen(target))?;
         if leader == self.id() {
@@ -161,6 +167,13 @@ impl Node {
             Kind::Fill(fill) => self.fill_here(self.held(group)?, fill, deadline).await,
             Kind::Group(call) => self.perform_group_call(group, call, deadline).await,
             Kind::Metadata(command) => self.propose_metadata(&command, deadline).await,
+            Kind::Enlist(record) => {
+                self.enlist(record, deadline).await.map(|()| reply::Kind::Done(wire::Empty {}))
+            }
+            Kind::HandLead(node) => {
+                Box::pin(self.hand_lead(group, NodeId(node))).await;
+                Ok(reply::Kind::Done(wire::Empty {}))
+            }
             Kind::CatchUp(index) => {
                 self.catch_up(LogIndex(index), deadline).await?;
                 Ok(reply::Kind::Done(wire::Empty {}))

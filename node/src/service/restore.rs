@@ -64,9 +64,7 @@ impl Node {
         let deadline = Deadline::after_ms(request.timeout_ms);
         let is_rehearsal = request.validate_only;
         let mut topic = self.plan_topic(caller, request, deadline).await?;
-        if self.host.level() < 1 {
-            return Err(invalid("a restore has to wait until every node runs this release").into());
-        }
+        self.require_level(1, "a restore", deadline).await?;
         (topic.is_trail, topic.restored_from) = (is_trail, backup);
         // So that settings which cannot be had are refused now, and not after all the records.
         self.catalog.rehearse(Kind::Create(topic.clone())).map_err(super::view_failed)??;

@@ -14,7 +14,6 @@ use super::{Deadline, busy, view_failed};
 use crate::{
     Node,
     catalog::topic::{check_name, unknown_topic},
-    node::metadata_voters,
     wire::{self, TopicRecord, reply, request},
 };
 
@@ -32,7 +31,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(super) fn new(topic: &TopicRecord, partition: u32) -> Result<Self, Refusal> {
+    pub(crate) fn new(topic: &TopicRecord, partition: u32) -> Result<Self, Refusal> {
         if partition >= topic.partitions {
             let (name, last) = (&topic.name, topic.partitions.saturating_sub(1));
             let message = format!("{name:?} has no partition {partition}; its last is {last}");
@@ -67,7 +66,7 @@ impl std::fmt::Display for Target {
 impl Node {
     /// The topic called `name`, if `id` is 0 or its id. Only a miss involves the metadata
     /// group: this node may just be behind.
-    pub(super) async fn find_topic(
+    pub(crate) async fn find_topic(
         &self,
         name: &str,
         id: u64,
@@ -90,7 +89,7 @@ impl Node {
         let founding = deadline.within(self.host.formed()).await.ok_or_else(|| {
             busy("the cluster has not formed yet: every node in --peers must start once")
         })?;
-        let holders = metadata_voters(&founding);
+        let holders = self.metadata_holders(&founding);
         Ok(Target { group: GroupId::METADATA, topic: String::new(), holders })
     }
 
@@ -115,7 +114,7 @@ impl Node {
     }
 
     /// The node that claims the group, after waiting out a short election.
-    pub(super) async fn find_leader(
+    pub(crate) async fn find_leader(
         &self,
         target: &Target,
         deadline: Deadline,
@@ -161,8 +160,10 @@ impl Node {
         Err(self.frozen(target))
     }
 
+    /// A target outlives a move, so the leader counts even if it is not among its holders.
     pub(super) fn holders_up(&self, target: &Target) -> Vec<NodeId> {
-        target.holders.iter().copied().filter(|&node| self.host.is_up(node)).collect()
+        let leader = self.host.leader(target.group).filter(|node| !target.holders.contains(node));
+        target.holders.iter().copied().chain(leader).filter(|&node| self.host.is_up(node)).collect()
     }
 
     pub(super) fn frozen(&self, target: &Target) -> Refusal {

@@ -114,7 +114,7 @@ impl Node {
         })
     }
 
-    pub(super) async fn gather_reports(&self) -> Reports {
+    pub(crate) async fn gather_reports(&self) -> Reports {
         let deadline = Deadline::after_ms(REPORT_TIMEOUT_MS);
         let gather = |node| async move {
             let question = request::Kind::Report(wire::Empty {});
@@ -147,6 +147,9 @@ impl Node {
 
 fn report_on(replica: &Replica, end: u64) -> ReplicaReport {
     let state = match replica.health() {
+        Health::Sound if replica.group() != GroupId::METADATA && replica.is_outside() => {
+            ReplicaState::Rejoining
+        }
         Health::Sound => ReplicaState::Current,
         Health::Starting => ReplicaState::Behind,
         Health::Rejoining => ReplicaState::Rejoining,

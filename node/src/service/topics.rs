@@ -44,7 +44,7 @@ impl Node {
         deadline: Deadline,
     ) -> Result<TopicRecord, CallError> {
         self.authorize_creation(caller, &request.name)?;
-        let node_count = self.host.peers().len() + 1;
+        let node_count = self.active_count();
         let partitions = request.partitions.unwrap_or(1);
         let replicas = request.replicas.unwrap_or(self.default_replicas());
         check_name(&request.name)?;
@@ -63,7 +63,7 @@ impl Node {
     }
 
     pub(super) fn default_replicas(&self) -> u32 {
-        if self.host.peers().len() + 1 < 3 { 1 } else { 3 }
+        if self.active_count() < 3 { 1 } else { 3 }
     }
 
     /// Makes or rehearses a change. If it `adds_partitions`, waits until all take writes.
@@ -127,24 +127,6 @@ impl Node {
         deadline.within(led).await.is_some()
     }
 
-    /// The incarnations to place a new topic on: those that are up, if they are enough.
-    pub(super) fn nodes_for(&self, replicas: u32) -> Vec<wire::Member> {
-        let live = self.host.peers().into_iter().filter_map(|peer| peer.live);
-        let mut nodes: Vec<_> = live.chain([self.host.me()]).collect();
-        if nodes.len() < replicas as usize {
-            let members = self.metadata.get().map(|metadata| metadata.members().all());
-            nodes.extend(members.into_iter().flatten());
-        }
-        // Stable, so a live incarnation is kept rather than a recorded one.
-        nodes.sort_by_key(|replica| replica.node);
-        nodes.dedup_by_key(|replica| replica.node);
-        let member = |id: asof_raft::ReplicaId| wire::Member {
-            node: id.node.0,
-            incarnation: id.incarnation,
-        };
-        nodes.into_iter().map(member).collect()
-    }
-
     /// Changes some of a topic's settings, or adds partitions.
     pub async fn alter_topic(
         &self,
@@ -189,7 +171,7 @@ impl Node {
     }
 
     /// Like [`Self::commit_metadata`], and gives the topic as it now stands.
-    pub(super) async fn change_metadata(
+    pub(crate) async fn change_metadata(
         &self,
         kind: Kind,
         deadline: Deadline,
@@ -272,7 +254,7 @@ impl Node {
     }
 
     /// Every node, in order of id.
-    pub(super) fn nodes(&self) -> Vec<v1::Node> {
+    pub(crate) fn nodes(&self) -> Vec<v1::Node> {
         let address = self.host.client_address().to_owned();
         let mut nodes = vec![v1::Node { id: self.id().0, address, up: true }];
         nodes.extend(self.host.peers().into_iter().map(|peer| v1::Node {
@@ -284,7 +266,7 @@ impl Node {
         nodes
     }
 
-    pub(super) fn node_ids(&self) -> Vec<NodeId> {
+    pub(crate) fn node_ids(&self) -> Vec<NodeId> {
         self.nodes().into_iter().map(|node| NodeId(node.id)).collect()
     }
 }

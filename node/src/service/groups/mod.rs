@@ -3,7 +3,7 @@
 mod door;
 mod pointers;
 
-use std::{future::ready, io, sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use asof_proto::{
     GroupId, NodeId,
@@ -217,20 +217,6 @@ impl Node {
         Ok(reply::Kind::Group(GroupAnswer { kind: Some(answer) }))
     }
 
-    /// Opens the shards that belong here. They are never removed.
-    pub(crate) fn open_shards(&self) -> io::Result<()> {
-        let Some(topic) = self.catalog.groups_topic()? else { return Ok(()) };
-        for index in 0..topic.partitions {
-            let (id, founders) = (topic.group(index), topic.founders(index));
-            if founders.iter().any(|founder| founder.node == self.id()) {
-                let open =
-                    || Arc::new(Shard::open(&self.host, self.catalog.clone(), id, &founders));
-                self.shards.write().entry(id).or_insert_with(open);
-            }
-        }
-        Ok(())
-    }
-
     pub(super) fn shard(&self, id: GroupId) -> Option<Arc<Shard>> {
         self.shards.read().get(&id).cloned()
     }
@@ -260,7 +246,7 @@ impl Node {
 
     async fn create_shards(&self, deadline: Deadline) -> Result<TopicRecord, CallError> {
         self.sync_metadata(deadline).await?;
-        // On every node, even one that is down just now: shards are never moved.
+        // On every node, even one that is down just now.
         let nodes = self.nodes_for(u32::MAX);
         let topic = TopicRecord {
             name: groups::TOPIC_NAME.to_owned(),

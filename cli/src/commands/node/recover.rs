@@ -1,0 +1,77 @@
+//! `asof node recover`. Invariant: what may be lost is said before anything changes, and nothing
+//! changes without `--yes` or a person's answer.
+
+use std::path::PathBuf;
+
+use asof_client::NodeId;
+use asof_node::Recovery;
+
+use super::{
+    list::{joined, partition_name},
+    named,
+};
+use crate::{
+    commands::{
+        Failure,
+        output::{confirm, count, print, say},
+    },
+    serve::parse_id,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Use it only when the lost nodes' disks will never come back. Stop every node that survives, run \
+this on each with the same --lost, and then start them. The lost nodes are refused from then on.
+
+Example:
+  asof node recover --data /var/lib/asof --lost 2,3")]
+pub struct Recover {
+    /// The data directory of a node that survives, and is stopped
+    #[arg(long, env = "ASOF_DATA", value_name = "DIR")]
+    data: PathBuf,
+
+    /// The nodes that are lost for good
+    #[arg(long, required = true, value_name = "ID,...", value_delimiter = ',', value_parser = parse_id)]
+    lost: Vec<NodeId>,
+
+    /// Only say what would happen
+    #[arg(long, conflicts_with = "yes")]
+    dry_run: bool,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Recover {
+    pub async fn run(self) -> Result<(), Failure> {
+        let Self { data, lost, dry_run, yes } = self;
+        let failed = |error| Failure::other(format!("cannot recover {data:?}: {error}"));
+        let recovery = Recovery::plan(&data, &lost.iter().copied().collect()).map_err(failed)?;
+        let revived = recovery.revived.iter().map(|it| {
+            let fate = format!("goes on with what nodes {} hold", joined(&it.survivors));
+            [partition_name(&it.topic, it.partition), fate]
+        });
+        let gone = (recovery.gone.iter()).map(|(topic, partition)| {
+            [partition_name(topic, *partition), "has no copy left".into()]
+        });
+        print(|output| output.table(["PARTITION", "FATE"], revived.chain(gone)))?;
+        say(format_args!(
+            "On node {}, {} lost a majority. Whatever only {} held is gone, even if it was \
+             acknowledged: records, consumer groups' offsets, and changes to topics, schemas and \
+             users. New records will reuse the offsets of those that are gone.",
+            recovery.node,
+            count(recovery.revived.len() as u64, "group"),
+            named(&lost),
+        ));
+        if dry_run {
+            return Ok(());
+        }
+        if !yes {
+            confirm(format_args!("Give up {} for good?", named(&lost)), "accept that loss")?;
+        }
+        recovery.carry_out().await.map_err(failed)?;
+        say("Recovered. Do the same on every other node that survives, and then start them all.");
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! The gRPC service for nodes. It only translates.
+
+use std::sync::Arc;
+
+use asof_proto::v1::{
+    self,
+    nodes_server::{Nodes, NodesServer},
+};
+use tonic::{Request, Response, Status};
+
+use crate::{CallError, Node, access::Caller};
+
+type Changed = Result<Response<v1::NodesChanged>, Status>;
+
+pub(crate) struct NodesDoor(Arc<Node>);
+
+impl NodesDoor {
+    pub(crate) fn serve(node: Arc<Node>) -> NodesServer<Self> {
+        NodesServer::new(Self(node))
+    }
+}
+
+fn changed(outcome: Result<(), CallError>) -> Changed {
+    Ok(Response::new(outcome.map(|()| v1::NodesChanged {})?))
+}
+
+#[tonic::async_trait]
+impl Nodes for NodesDoor {
+    async fn list_nodes(
+        &self,
+        request: Request<v1::ListNodesRequest>,
+    ) -> Result<Response<v1::ListNodesResponse>, Status> {
+        Ok(Response::new(self.0.list_nodes(&Caller::of(request.extensions())).await?))
+    }
+
+    async fn drain_nodes(&self, request: Request<v1::DrainNodesRequest>) -> Changed {
+        changed(self.0.drain_nodes(&Caller::of(request.extensions()), request.into_inner()).await)
+    }
+
+    async fn remove_nodes(&self, request: Request<v1::RemoveNodesRequest>) -> Changed {
+        changed(self.0.remove_nodes(&Caller::of(request.extensions()), request.into_inner()).await)
+    }
+
+    async fn move_partition(&self, request: Request<v1::MovePartitionRequest>) -> Changed {
+        changed(
+            self.0.move_partition(&Caller::of(request.extensions()), request.into_inner()).await,
+        )
+    }
+
+    async fn set_replicas(&self, request: Request<v1::SetReplicasRequest>) -> Changed {
+        changed(self.0.set_replicas(&Caller::of(request.extensions()), request.into_inner()).await)
+    }
+
+    async fn set_balancing(&self, request: Request<v1::SetBalancingRequest>) -> Changed {
+        changed(self.0.set_balancing(&Caller::of(request.extensions()), request.into_inner()).await)
+    }
+}
