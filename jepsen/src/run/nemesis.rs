@@ -84,6 +84,15 @@ impl<'a, 'b> Nemesis<'a, 'b> {
                 watch.repair(self.testbed)?;
                 self.world.apply(action);
             }
+            Action::Order(via, order) => {
+                self.recorder().note(Note::Action { what: format!("{action:?}") });
+                self.world.apply(action);
+                watch.order(self.testbed, &self.world, via, order)?;
+            }
+            Action::ExpectSettled(via) => {
+                watch.settled(self.testbed, via)?;
+                self.world.apply(action);
+            }
             Action::KillClients => {
                 self.workload = Workload::start(self.load, fault.seed)?;
                 self.recorder().note(Note::Action { what: format!("{action:?}") });

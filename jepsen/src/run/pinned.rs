@@ -195,6 +195,23 @@ impl Pinned {
         Ok(within(wait, self.admin().status(v1::StatusRequest { all })).await?.into_inner())
     }
 
+    pub async fn order(&self, request: crate::schedule::Request, wait: Duration) -> Result<()> {
+        use crate::schedule::Request;
+        let mut nodes = v1::nodes_client::NodesClient::new(self.channel.clone());
+        match request {
+            Request::Move(it) => within(wait, nodes.move_partition(it)).await.map(drop),
+            Request::Drain(it) => within(wait, nodes.drain_nodes(it)).await.map(drop),
+            Request::Remove(it) => within(wait, nodes.remove_nodes(it)).await.map(drop),
+        }
+    }
+
+    /// As of a quorum check, without which the node might not know of the latest moves.
+    pub async fn list_nodes(&self, wait: Duration) -> Result<v1::ListNodesResponse> {
+        within(wait, self.admin().list_topics(v1::ListTopicsRequest::default())).await?;
+        let mut nodes = v1::nodes_client::NodesClient::new(self.channel.clone());
+        Ok(within(wait, nodes.list_nodes(v1::ListNodesRequest {})).await?.into_inner())
+    }
+
     /// Has every node check its files, and returns the last word on each.
     pub async fn verify(&self, wait: Duration) -> Result<Vec<v1::NodeVerification>> {
         within(wait, async {

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     check::Anomaly,
     history::{Note, Reply, Step},
-    schedule::World,
+    schedule::{Order, World, check_settled},
     trail,
 };
 
@@ -129,6 +129,40 @@ impl<'a> Watch<'a> {
                 Ok(())
             });
             try_join_all(asking).await.map(drop)
+        })
+    }
+
+    /// The cluster takes an order. One that is not due is given once, whatever comes of it.
+    pub fn order(
+        &self,
+        testbed: &mut Testbed<'_>,
+        world: &World,
+        via: u32,
+        order: Order,
+    ) -> Result<()> {
+        let partitions = (0..).zip(world.replicas()).map(|(p, nodes)| match p < self.partitions {
+            true => (TOPIC, p, nodes.as_slice()),
+            false => (TRIMMED_TOPIC, 0, nodes.as_slice()),
+        });
+        for request in order.requests(self.nodes.len() as u32, partitions) {
+            self.until(
+                testbed,
+                Anomaly::NoProgress,
+                &format!("{request:?} was not taken"),
+                async || {
+                    let answer = self.nodes[via as usize - 1].order(request.clone(), ANSWER).await;
+                    if order.is_due(world) { answer } else { Ok(()) }
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Every move has ended.
+    pub fn settled(&self, testbed: &mut Testbed<'_>, via: u32) -> Result<()> {
+        self.until(testbed, Anomaly::NoProgress, "the moves did not end", async || {
+            let listed = self.nodes[via as usize - 1].list_nodes(ANSWER).await?;
+            check_settled(&listed).map_err(anyhow::Error::msg)
         })
     }
 

@@ -1,5 +1,7 @@
 //! The steps that faults are made of. Nodes are numbered from 1.
 
+use super::Order;
+
 /// From one node to another.
 pub type Link = (u32, u32);
 
@@ -103,6 +105,10 @@ pub enum Action {
     ThawDisk(u32),
     /// Sets a node's wall clock this many seconds from the true time.
     SetClock(u32, i64),
+    /// Gives this node an operator's order.
+    Order(u32, Order),
+    /// Demands that, as this node sees it, every move ends.
+    ExpectSettled(u32),
     /// Lets this many milliseconds pass.
     Hold(u64),
     /// Demands a new commit in every partition that surely has a quorum.

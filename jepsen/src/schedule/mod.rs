@@ -6,11 +6,13 @@
 //! destroys the last intact copy, and its repair ends before the next begins.
 
 mod action;
+mod order;
 mod plan;
 mod shape;
 mod world;
 
 pub use action::{Action, Cut, Damage, FileKind, Link};
+pub use order::{Order, Request, check_settled};
 use rand::{Rng, SeedableRng, rngs::Xoshiro256PlusPlus, seq::SliceRandom};
 pub use shape::{Need, Shape};
 pub use world::World;

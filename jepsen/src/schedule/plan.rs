@@ -11,7 +11,7 @@ use rand::{
     seq::{IndexedRandom, SliceRandom},
 };
 
-use super::{Action, Action::*, Cut, Damage, Fault, FileKind, Link, Shape};
+use super::{Action, Action::*, Cut, Damage, Fault, FileKind, Link, Order, Shape};
 
 /// Shorter than the second of silence after which a peer counts as down.
 const BRIEF_MS: Range<u64> = 100..600;
@@ -61,7 +61,48 @@ pub fn plan(fault: Fault, nodes: u32, leaders: &[u32]) -> Vec<Action> {
         vec![down, Action::Damage { node: one, damage, kind, seed }, Start(vec![one]), ExpectRepair]
     };
 
+    // Neither drained nor cut off, so it can take orders.
+    let order = |order| Action::Order(all[1], order);
+    let (scatter, settled) = (|nth| order(Order::Scatter(seed ^ nth)), ExpectSettled(all[1]));
+    let restore = [ExpectHealth, order(Order::Restore), settled.clone()];
+    let upset = |dice: &mut Xoshiro256PlusPlus| {
+        let (who, hold) =
+            (vec![*all.choose(dice).unwrap_or(&one)], Hold(dice.random_range(0..1500)));
+        let (harm, undo) = match dice.random_range(0..5) {
+            0 => (Kill(all.clone()), Start(all.clone())),
+            1 => (Kill(who.clone()), Start(who)),
+            2 => (Pause(who.clone()), Resume(who)),
+            3 => (Action::Cut(cut, isolated(&who)), HealNetwork),
+            _ => (Action::Cut(cut, split.clone()), HealNetwork),
+        };
+        vec![Hold(dice.random_range(0..300)), harm, hold, undo]
+    };
+    let drain = |dice: &mut _| {
+        [vec![scatter(0), order(Order::Drain(one))], upset(dice), vec![settled.clone()]].concat()
+    };
+
     match fault.shape {
+        Shape::MoveReplicas => [
+            vec![scatter(0)],
+            upset(&mut dice),
+            // One node misses two moves, and returns with members that have since forgotten it.
+            vec![Action::Cut(cut, isolated(&[one])), long, scatter(1), brief, scatter(2)],
+            vec![HealNetwork],
+            upset(&mut dice),
+            vec![settled.clone(), ExpectCommits],
+            restore.to_vec(),
+        ]
+        .concat(),
+        Shape::DrainNode => {
+            [drain(&mut dice), vec![order(Order::Undrain(one))], restore.to_vec()].concat()
+        }
+        Shape::ReplaceNode => {
+            let (remove, kill) = (order(Order::Remove(one)), Kill(vec![one]));
+            let gone = if coin { vec![remove, brief, kill] } else { vec![kill, remove] };
+            let added = vec![Wipe(one), Start(vec![one])];
+            [drain(&mut dice), gone, added, upset(&mut dice), vec![ExpectRepair], restore.to_vec()]
+                .concat()
+        }
         Shape::KillOne => kill(vec![one], brief),
         Shape::KillLeaders => kill(leading, brief),
         Shape::KillMinority => kill(minority, brief),

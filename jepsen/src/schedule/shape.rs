@@ -105,6 +105,12 @@ shapes! {
     Wipe "wipe" None;
     /// Commits on A and B, wipes B, and leaves B and C, which must stay frozen.
     WipedMajority "wiped-majority" None;
+    /// Moves every partition, and changes its number of replicas, again and again under faults.
+    MoveReplicas "move-replicas" None;
+    /// Drains a node under a fault, and takes it back.
+    DrainNode "drain-node" None;
+    /// Drains and removes a node, and adds an empty one under its id, each under a fault.
+    ReplaceNode "replace-node" None;
     /// Drops the packets between a minority and the majority.
     PacketSplit "packet-split" Some(Need::Packets);
     /// Drops the packets to one node, or those from it.
@@ -128,7 +134,7 @@ shapes! {
 impl Shape {
     /// Whether a cluster of this many nodes can have it.
     pub fn fits(self, nodes: u32) -> bool {
-        self != Self::Ring || nodes >= 5
+        !matches!(self, Self::Ring | Self::DrainNode | Self::ReplaceNode) || nodes >= 5
     }
 }
 

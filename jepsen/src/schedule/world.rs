@@ -6,7 +6,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Link};
+use super::{Action, Link, Order};
+
+/// Whether the partitions are on the nodes that they were created on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Whereabouts {
+    Home,
+    Away,
+    Returning,
+}
 
 /// The state of the nodes and links, as far as the harness has caused it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +28,7 @@ pub struct World {
     /// By partition: wiped, with no quorum since that could have taken them back.
     voteless: Vec<BTreeSet<u32>>,
     cut: BTreeSet<Link>,
+    whereabouts: Whereabouts,
 }
 
 impl World {
@@ -27,7 +36,7 @@ impl World {
     pub fn new(nodes: u32, replicas: Vec<Vec<u32>>) -> Self {
         let voteless = vec![BTreeSet::new(); replicas.len()];
         let (halted, impaired, cut) = Default::default();
-        Self { nodes, replicas, halted, impaired, voteless, cut }
+        Self { nodes, replicas, halted, impaired, voteless, cut, whereabouts: Whereabouts::Home }
     }
 
     /// Takes an action into account.
@@ -51,6 +60,11 @@ impl World {
                 self.impaired.insert(*node);
                 self.voteless.iter_mut().for_each(|voteless| voteless.extend([node]));
             }
+            Action::Order(_, Order::Restore) => self.whereabouts = Whereabouts::Returning,
+            Action::Order(..) => self.whereabouts = Whereabouts::Away,
+            Action::ExpectSettled(_) if self.whereabouts == Whereabouts::Returning => {
+                self.whereabouts = Whereabouts::Home
+            }
             _ => {}
         }
         for partition in 0..self.replicas.len() {
@@ -65,6 +79,16 @@ impl World {
         (1..=self.nodes).filter(|node| !self.halted.contains(node)).collect()
     }
 
+    /// Each partition's first nodes.
+    pub fn replicas(&self) -> &[Vec<u32>] {
+        &self.replicas
+    }
+
+    /// Whether no node and no link is harmed.
+    pub fn is_whole(&self) -> bool {
+        self.halted.is_empty() && self.impaired.is_empty() && self.cut.is_empty()
+    }
+
     /// Whether the partition cannot have a leader with a quorum.
     pub fn surely_frozen(&self, partition: u32) -> bool {
         let (replicas, voteless) =
@@ -72,12 +96,17 @@ impl World {
         let voters =
             || replicas.iter().filter(|n| !self.halted.contains(n) && !voteless.contains(n));
         let parted = |a, b| self.cut.contains(&(a, b)) && self.cut.contains(&(b, a));
-        voters()
-            .all(|&leader| voters().filter(|&&n| !parted(leader, n)).count() <= replicas.len() / 2)
+        self.whereabouts == Whereabouts::Home
+            && voters().all(|&leader| {
+                voters().filter(|&&n| !parted(leader, n)).count() <= replicas.len() / 2
+            })
     }
 
     /// Whether the partition must be able to commit.
     pub fn surely_live(&self, partition: u32) -> bool {
+        if self.whereabouts != Whereabouts::Home {
+            return self.is_whole();
+        }
         let replicas = &self.replicas[partition as usize];
         (0..1u32 << replicas.len()).any(|subset| {
             let members = || {

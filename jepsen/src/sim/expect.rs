@@ -30,7 +30,7 @@ const PROBE_MS: u32 = 500;
 const CALM_TERMS: u64 = 2;
 
 /// What an attempt found, or why it must be made again.
-type Attempt<T> = Result<Result<T, String>, Violation>;
+pub(super) type Attempt<T> = Result<Result<T, String>, Violation>;
 
 impl Simulation {
     /// Sends one record to one node, once, and waits that long for the outcome.

@@ -19,6 +19,7 @@ mod disk;
 mod env;
 mod expect;
 mod net;
+mod orders;
 mod plan;
 mod process;
 mod producer;

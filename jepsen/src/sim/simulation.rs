@@ -142,6 +142,9 @@ impl Simulation {
             Action::ExpectReplaced(node) => self.expect_replaced(node),
             Action::ExpectHealth => self.expect_health(),
             Action::ExpectRepair => self.expect_repair().map(|()| self.world.apply(&action)),
+            Action::ExpectSettled(via) => {
+                self.expect_settled(via).map(|()| self.world.apply(&action))
+            }
             _ => self.change(&action, |sim| sim.perform(&action)),
         })
     }
@@ -249,7 +252,9 @@ impl Simulation {
             Action::SetClock(node, seconds) => {
                 cluster.machine(node).clock_error_ms.store(seconds * 1000, Relaxed);
             }
+            Action::Order(via, order) => self.order(via, order)?,
             Action::Hold(_)
+            | Action::ExpectSettled(_)
             | Action::ExpectCommits
             | Action::ExpectCalm(_)
             | Action::ExpectReplaced(_)
