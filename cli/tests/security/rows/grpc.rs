@@ -73,6 +73,13 @@ const OWN: &[(&str, &str, Guard)] = &[
     ("Schemas/ExportSchemas", "{}",
         Needs(&["describe_configs cluster", "read subject orders-value"])),
 
+    ("Restore/Begin", r#"{"topic": {"name": "old"}, "backup": "b"}"#,
+        Needs(&["create topic old or create cluster", "write topic old", "alter topic old"])),
+    ("Restore/Begin", r#"{"topic": {"name": "log"}, "backup": "b", "trail": true}"#,
+        Needs(&["all topic log", "alter cluster"])),
+    ("Restore/Fill", r#"{"topic": "old"}"#, Needs(&["write topic old", "alter topic old"])),
+    ("Restore/Finish", r#"{"topic": "old"}"#, Needs(&["write topic old", "alter topic old"])),
+
     ("Access/SetPassword", r#"{"user": "bob", "password": "x"}"#, ALTER_CLUSTER),
     ("Access/DeleteUser", r#"{"user": "bob"}"#, ALTER_CLUSTER),
     ("Access/ListUsers", "{}", DESCRIBE_CLUSTER),

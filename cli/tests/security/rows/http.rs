@@ -21,6 +21,7 @@ const SET_GLOBAL: Guard = Needs(&["alter_configs cluster"]);
 const ROUTES: &[(&str, &str, Guard)] = &[
     ("GET /healthz", "", Open),
     ("GET /readyz", "", Open),
+    ("GET /metrics", "", Needs(&["describe cluster"])),
 
     ("GET /", "", Login),
     ("GET /contexts", "", Login),
