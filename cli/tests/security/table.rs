@@ -86,7 +86,7 @@ impl Call {
                     let known = [ErrorCode::NONE, ErrorCode::SASL_AUTHENTICATION_FAILED];
                     assert!(known.map(Some).contains(&code), "{code:?}");
                 }
-                let denials = ["ErrorCode(29)", "ErrorCode(30)", "ErrorCode(31)"];
+                let denials = ["ErrorCode(29)", "ErrorCode(30)", "ErrorCode(31)", "ErrorCode(53)"];
                 call(&mut kafka).map_or(Outcome::Unauthenticated, |text| unless(text, &denials))
             }
             Self::Http(route, body) => match cluster.http(1, login, &rows::fill(route), body) {
@@ -115,7 +115,8 @@ fn acl(right: &str, deny: bool) -> Acl {
 
 /// Every right there is, but for this one.
 fn all_but(right: &str) -> Vec<Acl> {
-    let all = ["all cluster", "all topic *", "all group *", "all subject *"];
+    let all =
+        ["all cluster", "all topic *", "all group *", "all subject *", "all transactional_id *"];
     all.map(|all| acl(all, false))
         .into_iter()
         .chain(right.split(" or ").map(|it| acl(it, true)))

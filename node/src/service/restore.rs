@@ -99,6 +99,7 @@ impl Node {
             return Err(invalid(format!("an offset must be at most {MAX_OFFSET}")).into());
         }
         let target = Target::new(&topic, partition)?;
+        self.pace_write(caller, batches.len(), deadline).await?;
         let memory = self.memory.try_reserve(batches.len())?;
         let room = self.memory.room_to_inflate().await;
         let (batches, max_timestamp) = blocking(self.host.env(), move || {

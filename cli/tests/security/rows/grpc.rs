@@ -80,6 +80,13 @@ const OWN: &[(&str, &str, Guard)] = &[
     ("Restore/Fill", r#"{"topic": "old"}"#, Needs(&["write topic old", "alter topic old"])),
     ("Restore/Finish", r#"{"topic": "old"}"#, Needs(&["write topic old", "alter topic old"])),
 
+    ("Nodes/ListNodes", "{}", DESCRIBE_CLUSTER),
+    ("Nodes/DrainNodes", "{}", ALTER_CLUSTER),
+    ("Nodes/RemoveNodes", "{}", ALTER_CLUSTER),
+    ("Nodes/MovePartition", TOPIC, ALTER_CLUSTER),
+    ("Nodes/SetReplicas", TOPIC, ALTER_CLUSTER),
+    ("Nodes/SetBalancing", "{}", ALTER_CLUSTER),
+
     ("Access/SetPassword", r#"{"user": "bob", "password": "x"}"#, ALTER_CLUSTER),
     ("Access/DeleteUser", r#"{"user": "bob"}"#, ALTER_CLUSTER),
     ("Access/ListUsers", "{}", DESCRIBE_CLUSTER),

@@ -13,6 +13,8 @@ use crate::{
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const DESCRIBE_CLUSTER: Guard = Needs(&["describe cluster"]);
+const ALTER_CLUSTER: Guard = Needs(&["alter cluster"]);
 
 /// A message with these fields, each converted to its type, and the defaults for the rest.
 macro_rules! with {
@@ -36,7 +38,10 @@ fn any<T: Default>() -> Vec<T> {
 }
 
 pub fn rows() -> Vec<Row> {
-    [cluster(), records(), topics(), groups(), access()].into_iter().flatten().collect()
+    [cluster(), records(), topics(), groups(), operations(), access()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn cluster() -> Vec<Row> {
@@ -140,17 +145,35 @@ fn groups() -> Vec<Row> {
     ]
 }
 
+fn operations() -> Vec<Row> {
+    let moved = with!(alter_partition_reassignments::Topic { name: "orders", partitions: any() });
+    let written = with!(describe_producers::Topic { name: "orders", partition_indexes: [0] });
+    vec![
+        row(DESCRIBE_CLUSTER, describe_log_dirs::Request::default()),
+        row(ALTER_CLUSTER, elect_leaders::Request::default()),
+        row(ALTER_CLUSTER, with!(alter_partition_reassignments::Request { topics: [moved] })),
+        row(DESCRIBE_CLUSTER, list_partition_reassignments::Request::default()),
+        row(
+            Needs(&["read topic orders"]),
+            with!(describe_producers::Request { topics: [written] }),
+        ),
+        row(
+            Needs(&["describe transactional_id t"]),
+            with!(describe_transactions::Request { transactional_ids: ["t".to_owned()] }),
+        ),
+        row(Login, list_transactions::Request::default()),
+    ]
+}
+
 fn access() -> Vec<Row> {
-    const DESCRIBE: Guard = Needs(&["describe cluster"]);
-    const ALTER: Guard = Needs(&["alter cluster"]);
     let user = with!(alter_client_quotas::Entity { entity_type: "user" });
     let quota = with!(alter_client_quotas::Entry { entity: [user] });
     vec![
-        row(DESCRIBE, describe_acls::Request::default()),
-        row(ALTER, with!(create_acls::Request { creations: any() })),
-        row(ALTER, with!(delete_acls::Request { filters: any() })),
-        row(DESCRIBE, describe_user_scram_credentials::Request::default()),
-        row(ALTER, with!(alter_user_scram_credentials::Request { deletions: any() })),
+        row(DESCRIBE_CLUSTER, describe_acls::Request::default()),
+        row(ALTER_CLUSTER, with!(create_acls::Request { creations: any() })),
+        row(ALTER_CLUSTER, with!(delete_acls::Request { filters: any() })),
+        row(DESCRIBE_CLUSTER, describe_user_scram_credentials::Request::default()),
+        row(ALTER_CLUSTER, with!(alter_user_scram_credentials::Request { deletions: any() })),
         row(Needs(&["describe_configs cluster"]), describe_client_quotas::Request::default()),
         row(
             Needs(&["alter_configs cluster"]),
