@@ -423,6 +423,10 @@ struct System(Arc<Certificates>);
 
 impl Env for System {
     fn dial(&self, _: Option<NodeId>, address: &str) -> BoxFuture<'static, io::Result<Pipe>> {
+        if address.is_empty() {
+            return std::future::ready(Err(io::Error::other("its address is not known yet")))
+                .boxed();
+        }
         asof_raft::grpc::dial(address.to_owned(), self.0.dialler()).boxed()
     }
 
