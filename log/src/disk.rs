@@ -76,6 +76,8 @@ pub trait DiskFile: Send + Sync {
     fn resize(&self, bytes: u64) -> io::Result<()>;
     /// Asks that the next read of this range come from the device.
     fn uncache(&self, _position: u64, _bytes: u64) {}
+    /// Asks that this range be read from the device now, without waiting for it.
+    fn prefetch(&self, _position: u64, _bytes: u64) {}
 }
 
 /// Whether the device or file system says that the stored bytes are bad.

@@ -96,6 +96,10 @@ impl GroupLog {
             let mut walker = self.walk(live, segment, |at| at.index <= wanted.start)?;
             let earlier = entries.len();
             let mut bad = read_run(&mut walker, wanted.start..end, &mut budget, &mut entries)?;
+            // A reader that got all it had room for will be back for more.
+            if budget.spent {
+                walker.prefetch();
+            }
             self.mend_index(walker);
 
             let live = self.present()?;

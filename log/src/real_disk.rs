@@ -221,6 +221,17 @@ impl DiskFile for RealFile {
     }
 
     #[cfg(target_os = "linux")]
+    fn prefetch(&self, position: u64, bytes: u64) {
+        use rustix::fs::{Advice, fadvise};
+        // The kernel reads no more at a time than its own read-ahead allows.
+        const STEP_BYTES: usize = 512 << 10;
+        let step = std::num::NonZeroU64::new(STEP_BYTES as u64);
+        for at in (position..position + bytes).step_by(STEP_BYTES) {
+            let _ = fadvise(&self.file, at, step, Advice::WillNeed);
+        }
+    }
+
+    #[cfg(target_os = "linux")]
     fn uncache(&self, position: u64, bytes: u64) {
         use rustix::fs::{Advice, fadvise};
         if let Some(bytes) = std::num::NonZeroU64::new(bytes) {

@@ -14,6 +14,7 @@ use crate::segment::{Cursor, ENTRY_MAGIC, HEADER_BYTES, Head, Place, Segment};
 use crate::types::{Body, LogIndex};
 
 const WINDOW_BYTES: usize = 64 << 10;
+const PREFETCH_BYTES: u64 = 4 << 20;
 
 /// An intact header.
 #[derive(Clone, Copy)]
@@ -63,6 +64,14 @@ impl Walker {
     pub fn uncache(&self, bytes: u64) {
         if let Some(file) = &self.file {
             file.uncache(self.cursor.position, bytes.min(self.segment.tip.position));
+        }
+    }
+
+    /// Has the device start on what follows the cursor.
+    pub fn prefetch(&self) {
+        let left = self.segment.tip.position.saturating_sub(self.cursor.position);
+        if let Some(file) = &self.file {
+            file.prefetch(self.cursor.position, left.min(PREFETCH_BYTES));
         }
     }
 

@@ -40,6 +40,8 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const WATCH_RETRY_DELAY: Duration = Duration::from_millis(250);
 const CONCURRENT_CHECKS: usize = 512;
 const CONCURRENT_PAGES: usize = 8;
+/// How many of a reader's partitions may keep the rest of a page until its next fetch.
+const PAGES_AHEAD: usize = 4;
 
 /// What is wanted of one partition.
 pub(crate) struct Want {
@@ -76,6 +78,8 @@ struct Known {
     claim: Option<(NodeId, Term)>,
     /// Follows a holder's position, if this node has no replica.
     remote: Option<watch::Receiver<wire::Position>>,
+    /// Batches that were read for the last fetch, and did not fit.
+    ahead: Vec<Batch>,
 }
 
 struct Slot<'a> {
@@ -150,6 +154,10 @@ impl Node {
         self.charge_read(caller, || budget.taken_bytes);
         let now = Instant::now();
         fetcher.0.retain(|_, (_, asked_at)| now - *asked_at < FORGET_AFTER);
+        let earlier = fetcher.0.values_mut().map(|(known, _)| known);
+        let all = slots.iter_mut().map(|slot| &mut slot.known).chain(earlier);
+        let with_pages = all.filter(|known| !known.ahead.is_empty());
+        with_pages.skip(PAGES_AHEAD).for_each(|known| known.ahead = Vec::new());
         let finish = |Slot { want, known, batches, refusal, .. }| {
             let end = known.claim.map(|_| known.range.end);
             let fetched = Fetched { batches, start: known.range.start, end };
@@ -288,18 +296,24 @@ impl Slot<'_> {
 
     async fn page(&mut self) -> (&mut Self, Result<Vec<Batch>, Refusal>) {
         let Want { target, offset, .. } = &self.want;
-        let page = self.node.page_from_any(target, *offset, Deadline::after_ms(0)).await;
+        let ahead = std::mem::take(&mut self.known.ahead);
+        let page = match ahead.first().is_some_and(|next| next.base_offset() == *offset) {
+            true => Ok(ahead),
+            false => self.node.page_from_any(target, *offset, Deadline::after_ms(0)).await,
+        };
         (self, page)
     }
 
     fn take(&mut self, batches: Vec<Batch>, budget: &mut Budget) {
         self.is_closed = true;
-        for batch in batches {
+        let mut batches = batches.into_iter();
+        while let Some(batch) = batches.next() {
             let bytes = batch.bytes().len();
             if budget.taken_bytes > 0 {
                 budget.is_spent = budget.taken_bytes + bytes > budget.max_bytes;
                 if budget.is_spent || bytes > self.want.max_bytes {
                     self.is_closed = true;
+                    self.known.ahead = [batch].into_iter().chain(batches).collect();
                     return;
                 }
             }
