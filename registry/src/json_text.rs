@@ -1,11 +1,86 @@
 //! JSON as text: parsing within a depth, and dropping white space without reordering anything.
 
-use serde_json::Value;
+use std::fmt;
 
-/// Parses `text` unless it nests deeper than `depth`. The error is the cause.
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value, map::Entry};
+
+/// Parses `text` unless it nests deeper than `depth` or repeats a member. The error is the cause.
 pub(crate) fn parse(text: &[u8], depth: usize) -> Result<Value, String> {
     check_depth(text, depth)?;
-    serde_json::from_slice(text).map_err(|error| format!("not valid JSON: {error}"))
+    let parsed = serde_json::from_slice(text).map(|Unambiguous(value)| value);
+    parsed.map_err(|error| format!("not valid JSON: {error}"))
+}
+
+/// A value in which no object has a member twice. Parsers differ on which of the two counts, so a
+/// consumer could see the one that was not checked.
+struct Unambiguous(Value);
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Builder).map(Self)
+    }
+}
+
+struct Builder;
+
+impl<'de> Visitor<'de> for Builder {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(Unambiguous(item)) = input.next_element()? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
+        let mut members = Map::new();
+        while let Some(name) = input.next_key::<String>()? {
+            match members.entry(name) {
+                Entry::Vacant(member) => member.insert(input.next_value::<Unambiguous>()?.0),
+                Entry::Occupied(member) => {
+                    let message = format!("the member \"{:.100}\" appears twice", member.key());
+                    return Err(A::Error::custom(message));
+                }
+            };
+        }
+        Ok(Value::Object(members))
+    }
+}
+
+/// Whether the arrays and objects of a JSON text nest at most `depth` levels.
+pub fn json_nests_within(text: &[u8], depth: usize) -> bool {
+    check_depth(text, depth).is_ok()
 }
 
 pub(crate) fn check_depth(text: &[u8], depth: usize) -> Result<(), String> {

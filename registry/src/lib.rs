@@ -22,6 +22,7 @@ mod wire;
 
 pub use compat::{Direction, Incompatibility, check};
 pub use error::{PayloadError, SchemaError};
+pub use json_text::json_nests_within;
 pub use names::{Format, Level, UnknownName};
 pub use schema::{Reference, Schema};
 pub use wire::unframe;

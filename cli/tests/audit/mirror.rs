@@ -64,6 +64,16 @@ pub fn a_required_trail_holds_every_senders_records(cluster: &TestCluster) {
     }
     let found = entries(cluster, "payments", "ledger");
     assert_eq!(column(&found, "payload"), json!([1, 10, 2, 20, 3, 30]));
+
+    let forgery = "[\n{\"principal\":\"admin\"}\r\n]";
+    cluster.grpc(1).commit("payments", 0, &[forgery]);
+    drain(cluster, "payments");
+    for options in ["", "--group auditors"] {
+        let printed = run(cluster, &format!("consume ledger --from 6 --count 1 {options}"));
+        assert_eq!(printed.lines().len(), 1);
+        assert!(printed.text().contains(r#""payload":[ {"principal":"admin"}  ]}"#));
+    }
+    assert!(run(cluster, "consume ledger --from 6 --count 1 --raw").text().contains(forgery));
 }
 
 pub fn a_publisher_is_mirrored_unless_it_opts_out(cluster: &TestCluster) {

@@ -3,6 +3,7 @@
 use std::{io::Write, net::TcpStream};
 
 use asof_kafka::{ErrorCode, api_versions};
+use asof_proto::batch::{BatchBuilder, Compression, Record};
 
 use crate::{
     doors::drain,
@@ -32,6 +33,7 @@ fn strangers_are_shown_out_and_users_keep_to_their_limits() {
 
     connections_are_counted_over_all_doors(&cluster);
     a_quota_slows_only_its_user(&cluster);
+    a_quota_counts_what_reaches_a_trail(&cluster);
 
     mute.into_iter().for_each(|socket| drop(drain(socket)));
     assert_eq!(idler.frame(), None);
@@ -73,6 +75,22 @@ fn a_quota_slows_only_its_user(cluster: &Secured) {
     cluster.admin("user quota slow --write 1GiB --read 1GiB").ok();
     assert_eq!(reader.finish().exits(0).lines(), ["unlimited"]);
     assert_eq!(kafka.produce("orders", one("within")), Ok(2));
+}
+
+/// The batch is within a second's worth as it is sent, and over half an hour's as an entry.
+fn a_quota_counts_what_reaches_a_trail(cluster: &Secured) {
+    cluster.admin("topic create audited --set audit.required=true").ok();
+    cluster.add_user("dense", &["write --topic audited --topic orders"]);
+    cluster.admin("user quota dense --write 1000").ok();
+    let mut builder = BatchBuilder::new();
+    builder.push(&Record { value: Some(vec![0; 2 << 20].into()), ..Record::default() });
+    let batch = builder.finish(Compression::Zstd, None).unwrap().into_bytes();
+    assert!(batch.len() < 300);
+    let mut kafka = cluster.kafka(1, "dense");
+    assert!(kafka.produce("orders", batch.clone()).is_ok());
+    assert_eq!(kafka.produce("audited", batch.clone()), Ok(0));
+    kafka.submit(&production("audited", 0, batch));
+    assert_eq!(kafka.outcome(), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
 }
 
 #[test]

@@ -24,6 +24,7 @@ fn rights_hold_on_every_node_whatever_becomes_of_the_cluster() {
     commands_say_what_is_missing(&cluster);
     every_node_judges_what_it_forwards(&cluster);
     the_audit_trail_names_the_user(&cluster);
+    ordinary_rights_are_enough_for_audits_and_schemas(&cluster);
     revocation_reaches_what_is_open(&cluster, cluster.others(holder)[0]);
     the_local_copy_serves_without_a_quorum(&mut cluster, holder);
     for id in cluster.ids() {
@@ -90,6 +91,29 @@ fn the_audit_trail_names_the_user(cluster: &Secured) {
     for line in cluster.admin("consume trail --count 2 --json").ok().lines() {
         assert!(line.contains("clerk"), "{line}");
     }
+}
+
+fn ordinary_rights_are_enough_for_audits_and_schemas(cluster: &Secured) {
+    cluster.add_user("auditor", &["read --topic trail"]);
+    cluster.by("auditor", "audit checkpoint trail").ok();
+    let backup = cluster.by("auditor", "backup --topic trail");
+    backup.arg(cluster.dir().join("backup")).run().exits(3).says("describe-configs");
+
+    cluster.admin("topic create typed --set schema.validation=payload").ok();
+    cluster.add_user("app", &["read,write --topic typed", "all --subject typed-value"]);
+    let secret = password("app");
+    let call = |line: &str, body: &str| cluster.http(1, Some(("app", &secret)), line, body).0;
+    let register = |body: &str| call("POST /subjects/typed-value/versions", body);
+    assert_eq!(register(r#"{"schema": "\"long\""}"#), 200);
+    cluster.by("app", "produce typed").input("17\n").ok();
+    assert_eq!(cluster.by("app", "consume typed --to-end").ok().lines(), ["17"]);
+
+    // Ids belong to all subjects, so only a right on the cluster lets an import skip any.
+    assert_eq!(call("PUT /mode/typed-value?force=true", r#"{"mode": "IMPORT"}"#), 200);
+    let import = |id: u32| register(&format!(r#"{{"schema": "\"int\"", "id": {id}}}"#));
+    assert_eq!(import(1000), 403);
+    cluster.admin("acl allow app --operation alter-configs --cluster").ok();
+    assert_eq!((import(2_147_483_647), import(1000)), (422, 200));
 }
 
 fn revocation_reaches_what_is_open(cluster: &Secured, id: u32) {

@@ -92,12 +92,13 @@ impl Client {
         let former_mode = self.schema_settings(None).await?.mode;
         set_mode(Some("IMPORT".to_owned())).await?;
         let imported = async {
+            // First, since a reservation may reach higher than an import.
+            if export.last_id > 0 {
+                self.change_registry(None, Change::ReserveIds(export.last_id), false).await?;
+            }
             for (&SubjectVersion { ref subject, version, id, deleted, .. }, schema) in versions {
                 let place = v1::SchemaPlace { id, version: Some(version), deleted };
                 self.add_schema(subject, schema, Some(place)).await?;
-            }
-            if export.last_id > 0 {
-                self.change_registry(None, Change::ReserveIds(export.last_id), false).await?;
             }
             for (subject, settings) in &export.subjects {
                 self.configure_schemas(Some(subject), settings, true).await?;

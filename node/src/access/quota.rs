@@ -2,8 +2,11 @@
 //!
 //! Invariant: a user over its quota is slowed, and nothing is lost. A write waits for its turn
 //! before the gate, or is refused as busy. A read is charged afterwards, and the next one waits.
+//!
+//! What a write adds to an audit trail is known only once its batch has been read. That is counted
+//! apart, at the same rate, or a large batch would wait behind its own first charge for ever.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use asof_proto::v1::{Quota, Reason, Refusal};
 use parking_lot::Mutex;
@@ -16,10 +19,13 @@ use crate::{Node, catalog::topic::quoted, service::Deadline};
 const BURST: Duration = Duration::from_secs(1);
 /// How long a read is held before it is answered with nothing.
 const READ_PATIENCE: Duration = Duration::from_millis(400);
+/// How long a write may wait for its turn at a trail, since it holds memory by then.
+const TRAIL_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Flow {
     Write,
+    Trail,
     Read,
 }
 
@@ -53,7 +59,7 @@ impl Node {
     ) -> Option<T> {
         let Who::User(login) = &caller.0 else { return None };
         let of = |quota: &Quota| match flow {
-            Flow::Write => quota.write_bytes_per_second,
+            Flow::Write | Flow::Trail => quota.write_bytes_per_second,
             Flow::Read => quota.read_bytes_per_second,
         };
         let rules = self.catalog.rules.read();
@@ -75,9 +81,37 @@ impl Node {
         bytes: usize,
         deadline: Deadline,
     ) -> Result<(), Refusal> {
-        let booked = self.meter(caller, Flow::Write, |meter, wait, rate| {
+        match self.meter(caller, Flow::Trail, |_, wait, _| wait) {
+            Some(wait) => {
+                Box::pin(self.pace(caller, Flow::Write, bytes, wait..Duration::MAX, deadline)).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Waits until the caller's quota lets it add `bytes` to audit trails.
+    pub(crate) async fn pace_mirroring(
+        &self,
+        caller: &Caller,
+        bytes: usize,
+        deadline: Deadline,
+    ) -> Result<(), Refusal> {
+        self.pace(caller, Flow::Trail, bytes, Duration::ZERO..TRAIL_PATIENCE, deadline).await
+    }
+
+    /// Books `bytes`, and waits for their turn if it comes within the range of `waits`.
+    async fn pace(
+        &self,
+        caller: &Caller,
+        flow: Flow,
+        bytes: usize,
+        waits: Range<Duration>,
+        deadline: Deadline,
+    ) -> Result<(), Refusal> {
+        let booked = self.meter(caller, flow, |meter, wait, rate| {
+            let wait = wait.max(waits.start);
             // Half of the time is left for the write itself.
-            if wait > deadline.refuse_at.saturating_duration_since(meter.as_of) / 2 {
+            if wait > waits.end.min(deadline.refuse_at.saturating_duration_since(meter.as_of) / 2) {
                 return Err(rate);
             }
             meter.owed_bytes += bytes as f64;

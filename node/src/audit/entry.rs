@@ -7,6 +7,7 @@
 use std::fmt::Write;
 
 use asof_proto::{Offset, batch::Record};
+use asof_registry::json_nests_within;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -14,6 +15,16 @@ use serde_json::Value;
 
 /// Room for the offset, the time and the names of the fields that `Origin` does not hold.
 const FIELDS_BYTES: usize = 96;
+/// The most that an entry adds to its record, besides base64 and the two names.
+const ENVELOPE_BYTES: usize = 160;
+/// Parsers give up on deep nesting, and one such entry would stop whoever reads the trail.
+const MAX_PAYLOAD_DEPTH: usize = 100;
+
+/// The most that the entries of `count` records take, if those take `plain_bytes` uncompressed.
+pub(crate) fn trail_bytes(topic: &str, principal: &str, count: u32, plain_bytes: usize) -> usize {
+    let each = ENVELOPE_BYTES + topic.len() + principal.len();
+    each.saturating_mul(count as usize).saturating_add(plain_bytes.div_ceil(3) * 4)
+}
 
 /// What the entries of one batch share, as the JSON before the offset and after the time.
 pub(super) struct Origin {
@@ -59,7 +70,8 @@ fn instant(time_ms: i64) -> Option<Timestamp> {
 }
 
 fn as_json(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes).ok().filter(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
+    let text = str::from_utf8(bytes).ok().filter(|_| json_nests_within(bytes, MAX_PAYLOAD_DEPTH));
+    text.filter(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
 }
 
 #[cfg(test)]
@@ -84,8 +96,28 @@ mod tests {
             value_for(1_767_225_600_120, Some(br#"{"b": 1.10, "a":[ ]}"#)),
             r#"{"originalTopic":"orders","partition":2,"offset":7,"timestamp":"2026-01-01T00:00:00.120Z","principal":"a\"b","payload":{"b": 1.10, "a":[ ]}}"#
         );
-        let deep = "[".repeat(100_000) + &"]".repeat(100_000);
-        assert!(value_for(0, Some(deep.as_bytes())).ends_with(&format!(":{deep}}}")));
+    }
+
+    #[test]
+    fn json_beyond_a_hundred_levels_is_base64() {
+        for (depth, field) in [(100, "payload"), (101, "payloadBase64"), (100_000, "payloadBase64")]
+        {
+            let deep = "[".repeat(depth) + &"]".repeat(depth);
+            let entry: Value = serde_json::from_str(&value_for(0, Some(deep.as_bytes()))).unwrap();
+            assert!(entry.get(field).is_some(), "{depth}");
+        }
+    }
+
+    #[test]
+    fn an_entry_takes_no_more_than_is_charged_for_it() {
+        let framing = BatchBuilder::len_bytes_alone(&Record::default());
+        for bytes in [0, 1, 100_000] {
+            let record = Record { value: Some(vec![0xff; bytes].into()), ..Record::default() };
+            let entry = Origin::new("orders", u32::MAX, "ann").entry(Offset(u64::MAX), record, 9);
+            let taken = BatchBuilder::len_bytes_alone(&entry) - framing;
+            let charged = trail_bytes("orders", "ann", 1, bytes);
+            assert!((taken..taken + 32).contains(&charged), "{charged} for {taken}");
+        }
     }
 
     #[test]

@@ -19,6 +19,7 @@ use prost::Message;
 use tokio::sync::watch;
 
 use self::entry::Origin;
+pub(crate) use self::entry::trail_bytes;
 use crate::{
     CallError, Node,
     partition::{Intended, Partition},

@@ -45,11 +45,25 @@ impl TopicRecord {
                 self.trail_name()
             )));
         }
+        self.check_unvalidated()
+    }
+
+    /// The cluster writes a trail's entries, and no schema could refuse one.
+    fn check_unvalidated(&self) -> Result<(), Refusal> {
+        if self.validates_schemas() {
+            let name = &self.name;
+            return Err(invalid(format!(
+                "{name:?} cannot both be an audit trail and have schema.validation"
+            )));
+        }
         Ok(())
     }
 
     fn check_audit_settings(&self) -> Result<(), Refusal> {
         let name = &self.name;
+        if self.is_trail {
+            self.check_unvalidated()?;
+        }
         if self.is_trail && self.needs_trail() {
             Err(invalid(format!(
                 "{name:?} is an audit trail, and a trail is never mirrored: it takes neither \
@@ -238,6 +252,17 @@ mod tests {
         set(&catalog, "a", "audit.topic", "b").unwrap();
         assert_eq!(set(&catalog, "b", "audit.topic", "a"), Err(Reason::Invalid));
         assert_eq!(set(&catalog, "b", "audit.required", "true"), Err(Reason::Invalid));
+        let held = change(&catalog, &a, Kind::HoldUntilMs(0)).unwrap();
+        assert_eq!(change(&catalog, &a, Kind::Adopt(held.revision)), Err(Reason::Invalid));
+    }
+
+    #[test]
+    fn a_trail_has_no_schema_validation_whichever_comes_first() {
+        let catalog = Catalog::new(View::in_memory());
+        let (a, _) = (create(&catalog, "a", false), create(&catalog, "b", true));
+        assert_eq!(set(&catalog, "b", "schema.validation", "id"), Err(Reason::Invalid));
+        set(&catalog, "b", "schema.validation", "none").unwrap();
+        set(&catalog, "a", "schema.validation", "payload").unwrap();
         let held = change(&catalog, &a, Kind::HoldUntilMs(0)).unwrap();
         assert_eq!(change(&catalog, &a, Kind::Adopt(held.revision)), Err(Reason::Invalid));
     }

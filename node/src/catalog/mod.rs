@@ -345,6 +345,30 @@ mod tests {
     }
 
     #[test]
+    fn schemas_come_back_from_a_checkpoint_and_the_log_after_it() {
+        use asof_registry::{Format, store};
+
+        let registration = |catalog: &Catalog, text: &str| {
+            let change = store::Change::Register {
+                subject: "s".into(),
+                definition: store::Definition::new(Format::Avro, text.into(), Vec::new()),
+                basis: catalog.schemas.read(|store| store.basis("s")),
+            };
+            Kind::Schemas(change.encode(store::Limits::default()).into())
+        };
+        let source = Catalog::new(View::in_memory());
+        run(&source, registration(&source, r#""int""#)).unwrap();
+        let (checkpoint, later) = (source.save().unwrap(), registration(&source, r#""long""#));
+        run(&source, later.clone()).unwrap();
+
+        let restarted = Catalog::new(View::in_memory());
+        restarted.restore(checkpoint).unwrap();
+        run(&restarted, later).unwrap();
+        assert!(restarted.schemas.read(|store| store.is_live("s", 1) && store.is_live("s", 2)));
+        assert_eq!(restarted.save().unwrap(), source.save().unwrap());
+    }
+
+    #[test]
     fn a_view_on_disk_is_rebuilt_from_a_checkpoint_whatever_was_there() {
         let source = Catalog::new(View::in_memory());
         run(&source, create(0, 3)).unwrap();

@@ -79,6 +79,11 @@ pub(crate) fn is_fenced(name: &str) -> bool {
     FENCED.iter().any(|setting| setting.name == name)
 }
 
+/// Whoever may describe a topic sees these, since clients act on them.
+pub(crate) fn is_public(name: &str) -> bool {
+    [BATCH_BYTES.name, IMMUTABLE.name, SCHEMA_VALIDATION.name].contains(&name)
+}
+
 /// When records go, and when their space is given back.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retention {
@@ -172,6 +177,10 @@ impl TopicRecord {
 
     pub(crate) fn requires_audit(&self) -> bool {
         self.value(&AUDIT_REQUIRED) == Some(true)
+    }
+
+    pub(super) fn validates_schemas(&self) -> bool {
+        self.text(&SCHEMA_VALIDATION) != SCHEMA_VALIDATION.default
     }
 
     pub(crate) fn trail_name(&self) -> &str {

@@ -14,6 +14,8 @@ use crate::{catalog::topic::quoted, wire::TopicRecord};
 pub(crate) const VALIDATION: (&str, &[&str]) = ("schema.validation", &["none", "id", "payload"]);
 /// The records after this many bad ones are not looked at.
 const MAX_FAULTS: usize = 8;
+/// Several values of this size are checked between two looks at the clock.
+const SMALL_BYTES: usize = 1 << 10;
 /// A batch that names many schemas must not hold them all in memory.
 const HELD_SCHEMAS: usize = 4;
 
@@ -54,8 +56,8 @@ impl Contract {
 
     /// Judges the batch's next record.
     pub(crate) fn judge(&mut self, index: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
-        self.is_late |=
-            self.reads_payloads && index.is_multiple_of(8) && Instant::now() > self.until;
+        let is_due = index.is_multiple_of(8) || value.is_some_and(|it| it.len() > SMALL_BYTES);
+        self.is_late |= self.reads_payloads && is_due && Instant::now() > self.until;
         let Some(value) = value.filter(|_| !self.is_late && self.faults.len() < MAX_FAULTS) else {
             return;
         };

@@ -5,6 +5,7 @@
 
 mod contract;
 mod parsed;
+mod validators;
 
 use std::{io, sync::Arc};
 
@@ -17,18 +18,16 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::contract::{Contract, VALIDATION};
-use self::parsed::Parsed;
+use self::{parsed::Parsed, validators::Validators};
 
 /// Requests that may be parsing or comparing schemas at once.
 const PARSERS: usize = 2;
-/// Batches whose payloads may be checked at once. Each may have been inflated.
-const VALIDATORS: usize = 4;
 
 pub(crate) struct Registry {
     store: RwLock<Store>,
     parsed: Mutex<Parsed>,
     pub parsers: Arc<Semaphore>,
-    pub validators: Arc<Semaphore>,
+    pub validators: Validators,
 }
 
 impl Default for Registry {
@@ -37,7 +36,7 @@ impl Default for Registry {
             store: RwLock::default(),
             parsed: Mutex::default(),
             parsers: Arc::new(Semaphore::new(PARSERS)),
-            validators: Arc::new(Semaphore::new(VALIDATORS)),
+            validators: Validators::default(),
         }
     }
 }

@@ -18,6 +18,7 @@ use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    audit::trail_bytes,
     catalog::topic::invalid,
     partition::Write,
     wire::{self, TopicRecord, note, reply, request},
@@ -258,6 +259,11 @@ impl Node {
         let topic = newer.as_ref().unwrap_or(topic);
         let (batch, survey) = self.validate(topic, payload, deadline).await?;
         let note = self.mirror_note(caller, topic, partition, asks_for_audit, survey)?;
+        if note.is_some() {
+            let (principal, count) = (caller.principal(), batch.count());
+            let bytes = trail_bytes(&topic.name, principal, count, survey.plain_bytes);
+            self.pace_mirroring(caller, bytes, deadline).await?;
+        }
         let now_ms = self.host.env().wall_clock_ms();
         let (batch, append_time) = if topic.uses_append_time() {
             (batch.with_append_time(now_ms), Some(now_ms))

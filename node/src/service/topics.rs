@@ -13,7 +13,7 @@ use crate::{
     Node,
     access::{Caller, Operation, Resource},
     catalog::{
-        settings::{check_setting_name, check_settings, is_fenced},
+        settings::{check_setting_name, check_settings, is_fenced, is_public},
         topic::{check_name, check_size},
     },
     wire::{self, TopicRecord, metadata_command::Kind, reply, request},
@@ -212,12 +212,12 @@ impl Node {
         Ok(v1::ListTopicsResponse { topics: topics.iter().map(|t| self.show(caller, t)).collect() })
     }
 
-    /// A topic with its settings, or for a caller who may not see those, with the one that a
-    /// producer cannot do without.
+    /// A topic with its settings, or for a caller who may not see those, with the ones that its
+    /// producers and readers cannot do without.
     fn show(&self, caller: &Caller, topic: &TopicRecord) -> v1::Topic {
         let mut shown = topic.describe();
         if !self.allows(caller, Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
-            shown.settings.retain(|name, _| name == "max.message.bytes");
+            shown.settings.retain(|name, _| is_public(name));
             shown.overridden.retain(|name| shown.settings.contains_key(name));
         }
         shown

@@ -148,9 +148,9 @@ impl Comparison {
         let mut schemas: Vec<_> =
             object.get("properties").and_then(|p| p.get(name)).into_iter().collect();
         for (pattern, schema) in object.named("patternProperties") {
-            let matcher = object.of.matchers.get(pattern);
-            if self.budget.spend(1 + name.len() / 4)
-                && matcher.is_some_and(|matcher| matcher.is_valid(&name.into()))
+            if let Some(pattern) = object.of.patterns.get(pattern)
+                && self.budget.spend(pattern.cost.steps(name).max(1 + name.len() / 4))
+                && pattern.matches(name)
             {
                 schemas.push(schema);
             }

@@ -5,18 +5,20 @@
 //! verdict is thrown away.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use jsonschema::JsonType;
 use jsonschema::json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, cmp, unique};
 use serde_json::{Map, Number, Value};
 
+use super::pattern::Cost;
 use super::shape::weight;
 use crate::limits::Budget;
 
 thread_local! {
     /// Here because the validator makes nodes of properties' names with no context at hand.
     static METER: Cell<Meter> = const { Cell::new(Meter::new(0, 0, 0)) };
+    static NAME_COST: RefCell<Cost> = const { RefCell::new(Cost::NONE) };
 }
 
 #[derive(Clone, Copy)]
@@ -35,9 +37,11 @@ impl Meter {
     pub fn run<'a, T>(
         self,
         value: &'a Value,
+        name_cost: &Cost,
         work: impl FnOnce(Seen<&'a Value>) -> T,
     ) -> Option<T> {
         METER.set(self);
+        NAME_COST.set(*name_cost);
         let outcome = work(Seen(value));
         (!METER.get().budget.is_spent()).then_some(outcome)
     }
@@ -62,6 +66,14 @@ pub(super) struct Metered;
 /// A value, a container or an iterator over one.
 #[derive(Clone, Copy)]
 pub(super) struct Seen<T>(T);
+
+impl<'a> Seen<&'a Value> {
+    /// The value, if it is a string and the budget can pay for matching it.
+    pub fn string_for(self, cost: &Cost) -> Option<&'a Value> {
+        let text = look(self.0.as_str())?;
+        charge(|_| cost.steps(text).max(text.len() / 4)).then_some(self.0)
+    }
+}
 
 impl Json for Metered {
     type Node<'a> = Seen<&'a Value>;
@@ -152,7 +164,9 @@ impl<'a> Iterator for Seen<serde_json::map::Iter<'a>> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (name, value) = self.0.next()?;
-        charge(|meter| meter.toll + name.len() / 4).then_some((name.as_str(), Seen(value)))
+        let matching = NAME_COST.with_borrow(|cost| cost.steps(name));
+        charge(|meter| matching.saturating_add(meter.toll + name.len() / 4))
+            .then_some((name.as_str(), Seen(value)))
     }
 }
 

@@ -8,16 +8,19 @@ mod compat;
 mod flatten;
 mod keywords;
 mod meter;
+mod pattern;
 mod resolve;
 mod shape;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jsonschema::paths::LocationSegment;
 use jsonschema::{Draft, PatternOptions, ValidationError, Validator};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::meter::{Meter, Metered};
+use self::pattern::{Cost, Pattern};
 use self::shape::Sub;
 use crate::limits::{MAX_DEPTH, MAX_PATTERNS, payload_steps};
 use crate::schema::{Model, Parsed};
@@ -33,8 +36,9 @@ pub(crate) struct Json {
     /// The targets of `$ref`s, by number. The first is the root.
     defs: Vec<Value>,
     validator: Validator<Metered>,
-    /// A matcher for each key of a `patternProperties`.
-    matchers: BTreeMap<String, Validator>,
+    patterns: Arc<BTreeMap<String, Pattern>>,
+    /// What matching a property's name against the keys of `patternProperties` costs.
+    name_cost: Cost,
     /// How deep a record may nest.
     depth: usize,
     /// What reaching a value costs, for the subschemas that apply without looking at it.
@@ -58,20 +62,16 @@ impl Json {
             )));
         }
         let pattern_bytes = MAX_PATTERN_BYTES.min(MAX_PATTERNS_BYTES / flat.patterns.len().max(1));
-        let linear = || PatternOptions::regex().size_limit(pattern_bytes);
-        let mut matchers = BTreeMap::new();
-        for (pattern, names_properties) in flat.patterns {
-            let options = jsonschema::options().offline().with_pattern_options(linear());
-            let matcher = options.build(&json!({"pattern": pattern})).map_err(|_| {
-                SchemaError::new(format_args!(
-                    "the pattern {pattern:.100} is invalid, uses look-around or a back-reference, \
-                     or compiles to more than the limit of {pattern_bytes} bytes"
-                ))
-            })?;
+        let (mut patterns, mut name_cost) = (BTreeMap::new(), Cost::NONE);
+        for (text, names_properties) in flat.patterns {
+            let pattern = Pattern::compile(&text, pattern_bytes)?;
             if names_properties {
-                matchers.insert(pattern, matcher);
+                name_cost = name_cost.and(pattern.cost);
             }
+            patterns.insert(text, pattern);
         }
+        let patterns = Arc::new(patterns);
+        let compiled = patterns.clone();
 
         let defs = flat.defs.iter().enumerate().map(|(at, def)| (at.to_string(), def.clone()));
         let mut whole = shape::reference(0);
@@ -79,12 +79,19 @@ impl Json {
         let validator = jsonschema::options_for::<Metered>()
             .offline()
             .with_draft(Draft::Draft202012)
-            .with_pattern_options(linear())
+            .with_pattern_options(PatternOptions::regex().size_limit(pattern_bytes))
+            .with_keyword("pattern", move |_, text, _| {
+                match text.as_str().and_then(|text| compiled.get(text)) {
+                    Some(pattern) => Ok(Box::new(pattern.clone())),
+                    None => Err(ValidationError::custom("a pattern must be a string")),
+                }
+            })
             .build(&whole)
             .map_err(SchemaError::new)?;
         let json = Self {
             validator,
-            matchers,
+            patterns,
+            name_cost,
             depth: MAX_DEPTH.min(MAX_OPEN / reach.chain),
             toll: 1 + reach.idle,
             error_cost: 10 + flat.largest_list,
@@ -102,12 +109,12 @@ impl Json {
         let value = json_text::parse(body, self.depth).map_err(PayloadError::new)?;
         let meter = |steps| Meter::new(steps, self.toll, self.error_cost);
         let steps = payload_steps(body.len());
-        match meter(steps).run(&value, |node| self.validator.is_valid(node)) {
+        match meter(steps).run(&value, &self.name_cost, |node| self.validator.is_valid(node)) {
             Some(true) => Ok(()),
             None => Err(PayloadError::too_costly(body.len())),
             // Explaining keeps an error for every branch that fails, so it gets its own budget.
             Some(false) => Err(meter(200_000 + 4 * body.len())
-                .run(&value, |node| self.validator.validate(node).err())
+                .run(&value, &self.name_cost, |node| self.validator.validate(node).err())
                 .flatten()
                 .map_or_else(|| PayloadError::new("the value does not match the schema"), explain)),
         }

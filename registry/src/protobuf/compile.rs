@@ -142,7 +142,7 @@ fn parse(name: &str, source: &str, parts: &mut Parts) -> Result<FileDescriptorPr
         return Err(SchemaError::new("editions are not supported; use proto2 or proto3"));
     }
     let mut file: FileDescriptorProto =
-        File::from_source(name, &text).map_err(|error| located(name, &error))?.into();
+        File::from_source(name, &text).map_err(|error| unparsed(name, &text, &error))?.into();
     guard::check_file(&file, parts)?;
     if source.len() > MAX_LOCATED_BYTES {
         file.source_code_info = None;
@@ -155,6 +155,26 @@ fn add(file: &FileDescriptorProto, pool: &mut DescriptorPool) -> Result<(), Sche
     pool.add_file_descriptor_proto(bare).map_err(|error| {
         let error = pool.add_file_descriptor_proto(file.clone()).err().unwrap_or(error);
         located(file.name(), &error)
+    })
+}
+
+/// The parser words a bad path in an import as it does a bad name of a group. Only the first
+/// points at a string.
+fn unparsed(name: &str, text: &str, error: &protox::Error) -> SchemaError {
+    let error = located(name, error);
+    let message = error.to_string();
+    let at_import = || {
+        let place = message.strip_suffix(": invalid group name")?;
+        let (line, column) = place.strip_prefix("line ")?.split_once(", column ")?;
+        let index = |number: &str| number.parse::<usize>().ok()?.checked_sub(1);
+        let line = text.split('\n').nth(index(line)?)?;
+        matches!(line.as_bytes().get(index(column)?), Some(b'"' | b'\'')).then_some(place)
+    };
+    at_import().map_or(error, |place| {
+        SchemaError::new(format_args!(
+            "{place}: an import must be a relative path, without backslashes or empty, \".\" or \
+             \"..\" parts; it names a reference, and no file is read"
+        ))
     })
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Code, Definition, Error, MAX_NUMBER, Mode, Settings, Store, Version, Which, definition_bytes,
-    name_bytes,
+    Code, Definition, Error, MAX_IMPORTED_ID, MAX_NUMBER, MAX_RESERVED_ID, Mode, Settings, Store,
+    Version, Which, definition_bytes, name_bytes,
     read::{no_subject, no_version},
     types::Quoted,
 };
@@ -129,6 +129,7 @@ impl Store {
             }
             Change::ReserveIds(last_id) => {
                 self.check_mode(None, &[Mode::Import])?;
+                self.check_headroom(*last_id, MAX_RESERVED_ID)?;
                 self.last_id = self.last_id.max(check_number("an id", *last_id)?);
             }
         }
@@ -187,6 +188,7 @@ impl Store {
             return Ok(same.clone());
         }
         self.check_mode(Some(&subject), &[Mode::Import])?;
+        self.check_headroom(id, MAX_IMPORTED_ID)?;
         let meaning = self.definition(id).ok().map(|it| &it.digest).or(self.retired.get(&id));
         let taken = |why: String| Err(Code::NotPermitted.because(why));
         match (meaning, existing) {
@@ -208,6 +210,16 @@ impl Store {
             new.number = self.next_number(&subject);
         }
         self.add(new, true, limits)
+    }
+
+    fn check_headroom(&self, id: u32, limit: u32) -> Result<(), Error> {
+        if id <= limit.max(self.last_id) {
+            return Ok(());
+        }
+        Err(Code::NotPermitted.because(format!(
+            "the id {id} would leave too few for new schemas, whose ids follow the highest; the \
+             limit is {limit}"
+        )))
     }
 
     fn next_number(&self, subject: &str) -> u32 {

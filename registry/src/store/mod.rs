@@ -30,6 +30,11 @@ pub use self::{
 
 /// The highest id or version, since clients hold them in signed 32-bit numbers.
 pub const MAX_NUMBER: u32 = i32::MAX.unsigned_abs();
+/// The highest id that an import may jump to, so that ids remain for later registrations.
+const MAX_IMPORTED_ID: u32 = 2_000_000_000;
+/// The same for a reservation. It is higher, so that a registry which has gone on from its highest
+/// import can still be restored.
+const MAX_RESERVED_ID: u32 = 2_100_000_000;
 /// The longest subject, or name of a reference.
 pub const MAX_SUBJECT_BYTES: usize = 512;
 /// What a schema, version, reference or subject's settings count for, besides their text.

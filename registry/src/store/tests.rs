@@ -201,9 +201,26 @@ fn limits_refuse_growth_until_something_is_removed() {
 
     it.set(Some("c"), mode(Mode::Import), true).unwrap();
     it.limits = Limits::default();
-    it.import("c", "last", MAX_NUMBER, Some(MAX_NUMBER)).unwrap();
+    it.import("c", "last", 8, Some(MAX_NUMBER)).unwrap();
     assert_eq!(it.import("c", "w2", 9, None), Err(Code::NotPermitted));
+    it.store.last_id = MAX_NUMBER;
     assert_eq!(it.register("d", schema("new")), Err(Code::TooLarge));
+}
+
+#[test]
+fn no_import_uses_up_the_ids() {
+    let mut it = Fixture::default();
+    it.set(None, mode(Mode::Import), false).unwrap();
+    for id in [MAX_NUMBER, MAX_IMPORTED_ID + 1] {
+        assert_eq!(it.import("a", "x", id, None), Err(Code::NotPermitted));
+    }
+    assert_eq!(it.run(Change::ReserveIds(MAX_RESERVED_ID + 1)), Err(Code::NotPermitted));
+    it.import("a", "x", MAX_IMPORTED_ID, None).unwrap();
+    // As a restore does.
+    it.run(Change::ReserveIds(MAX_RESERVED_ID)).unwrap();
+    it.import("a", "y", MAX_IMPORTED_ID + 1, None).unwrap();
+    it.run(Change::ResetMode { subject: None }).unwrap();
+    assert_eq!(it.register("b", schema("z")), Ok((MAX_RESERVED_ID + 1, 1)));
 }
 
 #[test]

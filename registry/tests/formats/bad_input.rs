@@ -86,7 +86,10 @@ fn a_schema_cannot_make_anything_be_read() {
         named.unwrap().validate(b"1").unwrap();
     }
     for path in [&proto, &url] {
-        assert!(try_parse(Format::Protobuf, &format!("import \"{path}\";"), &[]).is_err());
+        let import = format!("// é\r\n/* é */ import public \"{path}\";");
+        assert_refused(try_parse(Format::Protobuf, &import, &[]), "must be a relative path");
     }
+    let group = try_parse(Format::Protobuf, "message M { optional group g = 1 {} }", &[]);
+    assert_refused(group, "invalid group name");
     assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }

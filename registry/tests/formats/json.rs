@@ -154,6 +154,8 @@ fn records_keep_their_text_and_errors_name_the_field() {
         ("{'items':[{}]}", "field items[0]: \"n\" is a required property"),
         ("{} {}", "not valid JSON"),
         ("", "not valid JSON"),
+        ("{'items':[{'n':'evil','n':1}]}", "the member \"n\" appears twice"),
+        ("{'items':7,'\\u0069tems':[]}", "the member \"items\" appears twice"),
         (&"[".repeat(100_000), "the limit of 100 levels"),
     ] {
         assert_refused(schema.validate(text(body).as_bytes()), cause);
@@ -199,6 +201,7 @@ fn chain(length: usize, link: &str, last: &str) -> String {
 fn malformed_and_endless_schemas_are_refused() {
     for (schema, cause) in [
         ("[]", "is not of type"),
+        ("{'type':'string','type':'null'}", "appears twice"),
         ("{'properties':{'a':{'type':'int'}}}", "#/properties/a/type"),
         ("{'$defs':{'a':{'items':7}}}", "must be an object or a boolean"),
         ("{'$ref':'#/nowhere'}", "points to nothing"),
@@ -265,4 +268,53 @@ fn costly_validation_and_comparison_stop_at_their_budgets() {
         json(&format!("{{'maxItems':{limit},'allOf':[{}]}}", join(40, ",", fork)))
     };
     assert_eq!(breaks(&forks(2), &forks(1)), "TOO_COMPLEX");
+}
+
+#[test]
+fn a_pattern_is_charged_by_its_size_wherever_it_applies() {
+    let long = "ab".repeat(10_000);
+    for pattern in ["a[ab]{9000}c", "^[ab]*a[ab]{9000}c", "^([ab]?){9000}c", "^x|(a[ab]{90}){99}"] {
+        for (schema, record) in [
+            ("{'pattern':'RE'}", "'LONG'"),
+            ("{'items':{'type':'string','pattern':'RE'}}", "['LONG']"),
+            ("{'propertyNames':{'pattern':'RE'}}", "{'LONG':1}"),
+            ("{'patternProperties':{'RE':INT}}", "{'LONG':1}"),
+            ("{'patternProperties':{'RE':INT,'^z':INT},CLOSED}", "{'LONG':1}"),
+        ] {
+            let (schema, record) = (json(&schema.replace("RE", pattern)), text(record));
+            let outcome = schema.validate(record.replace("LONG", &long).as_bytes());
+            assert_refused(outcome, "checking takes more than the limit");
+        }
+    }
+    // A string pays only for the patterns that it meets.
+    let mixed = json("{'properties':{'a':{'pattern':'a[ab]{9000}c|x'},'b':{'minLength':1}}}");
+    mixed.validate(text(&format!("{{'a':'x','b':'{long}'}}")).as_bytes()).unwrap();
+    assert_refused(mixed.validate(br#"{"a":"y"}"#), "field a: the value does not match");
+}
+
+#[test]
+fn ordinary_patterns_pass_large_records() {
+    let group = "[0-9a-f]{1,4}";
+    let ipv6 = join(7, "|", |n| format!("({group}:){{1,{}}}(:{group}){{1,{}}}", n + 1, 7 - n));
+    let codes = join(250, "|", |n| format!("{n:x}[A-Z]"));
+    for (pattern, string) in [
+        ("^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==)?$", "QUJD".repeat(50_000)),
+        (r"^[\s\S]{0,5000}$", "é".repeat(5000)),
+        ("^[a-z][a-z0-9]{0,999}$", "a".repeat(1000)),
+        (r"^\p{L}[\p{L} -]{0,29}$", "Zoë Åberg".to_owned()),
+        (r"\S", "word ".repeat(50_000)),
+        (r"^[\w.+-]{1,64}@[a-z0-9.-]{1,255}\.[a-z]{2,63}$", "a.b@example.org".to_owned()),
+        (r"https?://[-\w.]{1,256}\.[a-z]{1,6}[-\w/]*", "http://a.org/".repeat(100)),
+        (&format!("^({ipv6})$"), "2001:db8:1:2::3:4".to_owned()),
+        (&format!("^({codes})$"), "aZ".to_owned()),
+    ] {
+        let count = 200_000 / (string.len() + 3) + 1;
+        let schema = serde_json::json!({"items": {"pattern": pattern}}).to_string();
+        let record = serde_json::json!(vec![string; count]).to_string();
+        assert_eq!(parse(Format::Json, &schema).validate(record.as_bytes()), Ok(()), "{pattern}");
+    }
+    let keys = join(20, ",", |n| format!("'^k{n}_[a-z0-9]+$':INT"));
+    let record = join(5000, ",", |n| format!("\"k1_name{n}\":1"));
+    let schema = json(&format!("{{'patternProperties':{{{keys}}}}}"));
+    schema.validate(format!("{{{record}}}").as_bytes()).unwrap();
 }

@@ -71,6 +71,13 @@ impl Backup {
             }
             topics.retain(|topic| names.contains(&topic.name));
         }
+        // Every setting is listed, defaults included, unless it is hidden from this user.
+        let is_hidden = |topic: &&Topic| !topic.settings.contains_key("audit.required");
+        if let Some(Topic { name, .. }) = topics.iter().find(is_hidden) {
+            return Err(Failure::refused(format!(
+                "the settings of {name:?} cannot be saved without the right describe-configs on it"
+            )));
+        }
         match topics.iter().find(|topic| topic.is_restoring) {
             None => Ok(topics),
             Some(Topic { name, .. }) => Err(Failure::refused(format!(

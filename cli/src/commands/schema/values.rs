@@ -72,6 +72,8 @@ pub struct Decoding {
 pub struct Values {
     decoder: Option<Decoder>,
     is_strict: bool,
+    /// An audit entry keeps its payload's line breaks, between which a sender could forge another.
+    joins_lines: bool,
     has_warned: bool,
 }
 
@@ -81,6 +83,7 @@ impl Decoding {
         Values {
             decoder: decodes.then(|| client.decoder()),
             is_strict: self.schema,
+            joins_lines: topic.is_trail && !self.raw && !prints_records,
             has_warned: false,
         }
     }
@@ -88,6 +91,12 @@ impl Decoding {
 
 impl Values {
     pub async fn decode(&mut self, mut record: StoredRecord) -> Result<StoredRecord, Failure> {
+        let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
+        if self.joins_lines
+            && let Some(value) = record.value.as_mut().filter(|it| it.iter().any(is_break))
+        {
+            *value = value.iter().map(|byte| if is_break(byte) { b' ' } else { *byte }).collect();
+        }
         let (Some(decoder), Some(value)) = (&mut self.decoder, &record.value) else {
             return Ok(record);
         };

@@ -12,7 +12,7 @@ use asof_raft::blocking;
 use crate::{
     Node,
     schemas::Contract,
-    service::{Deadline, append::bad_batch},
+    service::{Deadline, append::bad_batch, busy},
     wire::TopicRecord,
 };
 
@@ -28,7 +28,7 @@ impl Node {
         deadline: Deadline,
     ) -> Result<Survey, Refusal> {
         let contract = Contract::of(topic, &self.catalog.schemas, deadline.refuse_at);
-        let (survey, mut contract) = self.walk(batch, contract).await?;
+        let (survey, mut contract) = self.walk(topic, batch, contract, deadline).await?;
         let must_ask = contract.as_ref().is_some_and(Contract::is_in_doubt);
         if must_ask {
             Box::pin(self.sync_metadata(deadline)).await.map_err(|refusal| Refusal {
@@ -38,7 +38,7 @@ impl Node {
             // Only a node that was behind inflates a batch twice. Keeping it inflated through
             // the wait would let a frozen metadata group use up the room that others need.
             if contract.as_mut().is_some_and(Contract::reopen) {
-                (_, contract) = self.walk(batch, contract).await?;
+                (_, contract) = self.walk(topic, batch, contract, deadline).await?;
             }
         }
         contract.map_or(Ok(()), |contract| contract.conclude(&topic.name, must_ask))?;
@@ -47,21 +47,25 @@ impl Node {
 
     async fn walk(
         &self,
+        topic: &TopicRecord,
         batch: &Batch,
         mut contract: Option<Contract>,
+        deadline: Deadline,
     ) -> Result<(Survey, Option<Contract>), Refusal> {
-        let room = if contract.as_ref().is_some_and(|contract| contract.reads_payloads) {
-            self.catalog.schemas.validators.clone().acquire_owned().await.ok()
+        let late = || busy("this node is busy checking other batches; try again");
+        let (mut turn, mut room) = (None, None);
+        if contract.as_ref().is_some_and(|contract| contract.reads_payloads) {
+            let wait = deadline.within(self.catalog.schemas.validators.turn(topic.id));
+            turn = Box::pin(wait).await.ok_or_else(late)?;
         } else if batch.compression() != Compression::None
             && batch.bytes().len() > INLINE_INFLATE_BYTES
         {
-            self.memory.room_to_inflate().await
-        } else {
-            None
-        };
-        let (is_slow, batch) = (room.is_some(), batch.clone());
+            let wait = deadline.within(self.memory.room_to_inflate());
+            room = Box::pin(wait).await.ok_or_else(late)?;
+        }
+        let (is_slow, batch) = (turn.is_some() || room.is_some(), batch.clone());
         let check = move || {
-            let _room = room;
+            let _held = (turn, room);
             let survey = match &mut contract {
                 Some(contract) => batch.survey_each(|i, key, value| contract.judge(i, key, value)),
                 None => batch.survey(),

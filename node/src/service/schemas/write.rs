@@ -204,7 +204,7 @@ impl Node {
         let _memory = self.admit_draft(caller, Operation::Write, &draft)?;
         let mut doubt = None;
         loop {
-            let attempt = self.try_register(&draft, place, deadline).await;
+            let attempt = self.try_register(caller, &draft, place, deadline).await;
             let has_time = Instant::now() < deadline.refuse_at;
             match attempt {
                 Ok(version) => return Ok(version),
@@ -220,6 +220,7 @@ impl Node {
 
     async fn try_register(
         &self,
+        caller: &Caller,
         draft: &Draft,
         place: Option<v1::SchemaPlace>,
         deadline: Deadline,
@@ -227,6 +228,10 @@ impl Node {
         let candidate = self.parse_draft(draft, place.is_some(), deadline).await?;
         let (subject, definition) = (draft.subject.clone(), candidate.definition.clone());
         let change = if let Some(v1::SchemaPlace { id, version, deleted }) = place {
+            // All subjects draw on the ids above the last, which never falls.
+            if id > self.catalog.schemas.read(Store::last_id) {
+                self.authorize_subject(caller, Operation::AlterConfigs, None)?;
+            }
             let number = version.filter(|&number| number > 0);
             Change::Import { subject, definition, id, number, is_deleted: deleted }
         } else {
