@@ -9,6 +9,7 @@ mod rights;
 mod rows;
 mod sasl;
 mod secured;
+mod strangers;
 #[path = "../support/mod.rs"]
 mod support;
 mod table;

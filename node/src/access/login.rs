@@ -62,6 +62,29 @@ pub(crate) struct Guard {
     pub(super) meters: Meters,
 }
 
+/// A password that was wrong. It also ends the logins that were waiting behind it.
+pub(super) struct FailedLogin {
+    at: Instant,
+    user: String,
+    /// A keyed hash of the password.
+    tag: Bytes,
+    refusal: Refusal,
+}
+
+impl FailedLogin {
+    /// The answer to a login that has waited since `queued`, unless that is to be tried.
+    fn answer(&self, queued: Instant, user: &str, tag: &[u8]) -> Option<Refusal> {
+        if self.at <= queued {
+            None
+        } else if self.user == user && self.tag[..] == *tag {
+            Some(self.refusal.clone())
+        } else {
+            // Behind a proxy, this may be another user with the right password.
+            Some(Refusal::new(Reason::Busy, "another login on this connection failed; try again"))
+        }
+    }
+}
+
 fn starting() -> Refusal {
     Refusal::new(Reason::Busy, "this node cannot check passwords yet: it is loading its users")
 }
@@ -160,14 +183,21 @@ impl Node {
             return admit(guard, seat, user, key);
         }
         // A connection's calls take turns, so that it cannot fill the queue for hashing.
-        let _turn = seat.logging_in.lock().await;
+        let queued = Instant::now();
+        let mut turn = seat.logging_in.lock().await;
         if let Some(key) = remembered() {
             return admit(guard, seat, user, key);
+        }
+        if let Some(refusal) = turn.as_ref().and_then(|failed| failed.answer(queued, user, &tag)) {
+            return Err(refusal);
         }
         let password = password.to_owned();
         let search = move || credentials.into_iter().find(|held| held.is_of(&password));
         let Some(Credential { stored_key: key, .. }) = self.hash(search).await else {
-            return Err(fail(guard, seat, user).await);
+            let refusal = fail(guard, seat, user).await;
+            let (at, user) = (Instant::now(), user.to_owned());
+            *turn = Some(FailedLogin { at, user, tag, refusal: refusal.clone() });
+            return Err(refusal);
         };
         let mut verified = guard.verified.lock();
         if verified.len() > MAX_USERS {
@@ -225,4 +255,25 @@ async fn fail(guard: &Guard, seat: &Seat, user: &str) -> Refusal {
     seat.complain("a wrong user or password");
     let message = format!("the password is wrong, or there is no user {}", quoted(user));
     Refusal::new(Reason::Unauthenticated, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_ends_only_the_logins_that_waited_behind_it() {
+        let before = Instant::now();
+        let at = before + FAILURE_DELAY;
+        let refusal = Refusal::new(Reason::Unauthenticated, "wrong");
+        let failed = FailedLogin { at, user: "ann".into(), tag: Bytes::from_static(b"a"), refusal };
+        for (queued, user, tag, expected) in [
+            (before, "ann", b"a", Some(Reason::Unauthenticated)),
+            (before, "ann", b"b", Some(Reason::Busy)),
+            (before, "bob", b"a", Some(Reason::Busy)),
+            (at, "ann", b"a", None),
+        ] {
+            assert_eq!(failed.answer(queued, user, tag).map(|it| it.reason()), expected);
+        }
+    }
 }

@@ -1,28 +1,32 @@
 //! Which connections a listener holds, and for how long.
 //!
 //! Invariant: a *stranger*, which has yet to finish TLS or to log in, holds its seat for seconds
-//! at most, and strangers cannot keep a newcomer out. A connection that has lost its seat fails
-//! its next read or write.
+//! at most, and strangers cannot keep a newcomer out. Only so much is read from a stranger: the
+//! rest waits until it is welcomed. A connection that has lost its seat fails its next read or
+//! write.
 
 use std::{
     collections::BTreeMap,
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use asof_proto::v1::{Reason, Refusal};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{io::ReadBuf, time::Instant};
 
+use super::login::FailedLogin;
 use crate::catalog::topic::quoted;
 
 const MAX_STRANGERS: usize = 1024;
+/// Counted inside TLS. It holds the longest head of a request, and so its credentials.
+const STRANGER_BYTES: usize = 32 << 10;
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A stranger makes way for a newcomer only after this, so that a rush of clients gets in.
 const STRANGER_GRACE: Duration = Duration::from_secs(1);
@@ -50,6 +54,9 @@ struct State {
 #[derive(Default)]
 struct Signals {
     is_evicted: AtomicBool,
+    is_welcome: AtomicBool,
+    /// What was read while it was a stranger.
+    stranger_bytes: AtomicUsize,
     /// Since the last sweep.
     was_used: AtomicBool,
     wakers: [AtomicWaker; 2],
@@ -138,7 +145,8 @@ impl Room {
 /// A connection's place among a listener's, which it leaves when this is dropped.
 pub(crate) struct Seat {
     pub peer: SocketAddr,
-    pub(super) logging_in: tokio::sync::Mutex<()>,
+    /// Logins take turns, and find here the last one that failed.
+    pub(super) logging_in: tokio::sync::Mutex<Option<FailedLogin>>,
     room: Arc<Room>,
     number: u64,
     signals: Arc<Signals>,
@@ -156,6 +164,36 @@ impl Seat {
     /// The connection is a stranger no more.
     pub(super) fn welcome(&self) {
         self.room.state.lock().strangers.remove(&self.number);
+        if !self.signals.is_welcome.swap(true, Ordering::AcqRel) {
+            self.signals.wakers[Side::Read as usize].wake();
+        }
+    }
+
+    /// Polls `read`, unless this is a stranger that has had its share of bytes.
+    pub(super) fn poll_rationed(
+        &self,
+        context: &mut Context<'_>,
+        to: &mut ReadBuf<'_>,
+        read: impl FnOnce(&mut Context<'_>, &mut ReadBuf<'_>) -> Poll<std::io::Result<()>>,
+    ) -> Poll<std::io::Result<()>> {
+        let is_welcome = || self.signals.is_welcome.load(Ordering::Acquire);
+        if is_welcome() {
+            return read(context, to);
+        }
+        let taken = &self.signals.stranger_bytes;
+        let left = STRANGER_BYTES.saturating_sub(taken.load(Ordering::Relaxed));
+        if left == 0 {
+            // Asks to be woken before it looks again, so that it cannot miss the welcome.
+            let paused = self.poll(Side::Read, context, |_| Poll::Pending);
+            return if is_welcome() { read(context, to) } else { paused };
+        }
+        let most = left.min(to.remaining());
+        let mut share = ReadBuf::new(to.initialize_unfilled_to(most));
+        ready!(read(context, &mut share))?;
+        let count = share.filled().len();
+        to.advance(count);
+        taken.fetch_add(count, Ordering::Relaxed);
+        Poll::Ready(Ok(()))
     }
 
     pub(crate) fn complain(&self, why: &str) {
@@ -266,6 +304,46 @@ mod tests {
         assert!(room.enter(PEER, start).is_none());
         drop(client);
         assert!(room.enter(PEER, start).is_some());
+    }
+
+    struct Woken(AtomicBool);
+
+    impl std::task::Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// One read from a client that always has more to send.
+    fn read_from(seat: &Seat, woken: &Arc<Woken>) -> Poll<Option<usize>> {
+        let waker = std::task::Waker::from(woken.clone());
+        let mut bytes = vec![0; 2 * STRANGER_BYTES];
+        let mut to = ReadBuf::new(&mut bytes);
+        let polled = seat.poll_rationed(&mut Context::from_waker(&waker), &mut to, |_, to| {
+            let count = to.initialize_unfilled().len();
+            to.advance(count);
+            Poll::Ready(Ok(()))
+        });
+        polled.map(|outcome| outcome.is_ok().then_some(to.filled().len()))
+    }
+
+    #[test]
+    fn a_stranger_is_paused_until_it_is_welcomed_or_evicted() {
+        let (room, start) = (Room::new("a client", 9), Instant::now());
+        for is_welcomed in [true, false] {
+            let seat = room.enter(PEER, start).unwrap();
+            let woken = Arc::new(Woken(AtomicBool::new(false)));
+            assert_eq!(read_from(&seat, &woken), Poll::Ready(Some(STRANGER_BYTES)));
+            assert_eq!(read_from(&seat, &woken), Poll::Pending);
+            assert!(!woken.0.load(Ordering::Relaxed));
+            match is_welcomed {
+                true => seat.welcome(),
+                false => room.sweep(start + STRANGER_TIMEOUT, None),
+            }
+            assert!(woken.0.load(Ordering::Relaxed));
+            let expected = is_welcomed.then_some(2 * STRANGER_BYTES);
+            assert_eq!(read_from(&seat, &woken), Poll::Ready(expected));
+        }
     }
 
     #[test]

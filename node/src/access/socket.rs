@@ -70,7 +70,8 @@ type Polled<T> = Poll<io::Result<T>>;
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, to: &mut ReadBuf<'_>) -> Polled<()> {
-        either!(self.poll_read(cx, to))
+        let seat = self.seat().clone();
+        seat.poll_rationed(cx, to, move |cx, to| either!(self.poll_read(cx, to)))
     }
 }
 
