@@ -110,7 +110,8 @@ fn a_restored_cluster_shows_what_the_old_one_did_and_goes_on_from_there() {
     assert_eq!(new.grpc(1).commit("orders", 1, &["next"]), 2);
     on(&new, "produce paid").input("4\n").ok();
     wait_until("the trail goes on", || new.grpc(1).end("asof.audit", 0) >= 4);
-    on(&new, "restore").arg(&dir).ok();
+    let repeated = on(&new, "restore").arg(&dir).ok().says("Skipping").says("\"orders\"");
+    repeated.says("Restored 0 records in 0 topics, 0 groups and 0 schemas");
     assert_eq!((new.grpc(1).end("orders", 1), records(&new, "asof.audit").len()), (3, 4));
 
     // Nothing adds to a trail once it is live, whether it was restored or not.
@@ -180,9 +181,12 @@ fn a_damaged_backup_writes_nothing_and_an_interrupted_restore_carries_on() {
     on(&new, "topic create b").ok();
     on(&new, "restore").arg(&dir).run().exits(3).says("exist already: [\"b\"]");
     on(&new, "restore --topic a --replicas 3").arg(&dir).run().exits(3).says("--replicas");
-    on(&new, "restore --topic a").arg(&dir).ok();
+    on(&new, "restore --topic a").arg(&dir).ok().says("Restored 2 records in 1 topic");
     assert_eq!(everything(&new, "a"), everything(&old, "a"));
     assert!(records(&new, "b").is_empty());
+
+    on(&new, "topic trim a --partition 0 --before 1 --yes").ok();
+    on(&new, "restore --topic a").arg(&dir).run().exits(3).says("now starts at 1");
 }
 
 #[test]

@@ -29,8 +29,18 @@ fn bar(doing: &'static str, records: u64) -> ProgressBar {
 
 /// Says what was `done` with what the manifest lists.
 fn report(done: &str, manifest: &Manifest, as_json: bool) -> Result<(), Failure> {
+    report_records(done, manifest, manifest.records(), as_json)
+}
+
+/// The same, where it was done with only this many of the `records`.
+fn report_records(
+    done: &str,
+    manifest: &Manifest,
+    records: u64,
+    as_json: bool,
+) -> Result<(), Failure> {
     let Manifest { id, topics, groups, schemas, .. } = manifest;
-    let (topics, groups, records) = (topics.len() as u64, groups.len() as u64, manifest.records());
+    let (topics, groups) = (topics.len() as u64, groups.len() as u64);
     if as_json {
         let summary = json!({
             "backup": id, "topics": topics, "records": records, "groups": groups, "schemas": schemas,

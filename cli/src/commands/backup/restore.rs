@@ -18,9 +18,9 @@ use super::{
     CONCURRENT_PARTITIONS, bar,
     files::{Archive, BatchFile},
     manifest::{self, Manifest, SavedPointer, SavedTopic, Span, records_file},
-    report, schemas,
+    report, report_records, schemas,
 };
-use crate::commands::{Connection, Failure};
+use crate::commands::{Connection, Failure, output::say};
 
 /// A request takes no more batches once it is this large.
 const REQUEST_BYTES: usize = 1 << 20;
@@ -66,6 +66,7 @@ impl Restore {
         let existing = if self.check { Vec::new() } else { client.list_topics().await? };
         self.narrow(&mut manifest, &existing)?;
         expect_free(&manifest, &existing)?;
+        skip_finished(&client, &mut manifest, &existing).await?;
         let schemas = (!self.no_schemas).then(|| schemas::read(&archive)).transpose()?;
         block_in_place(|| verify(&archive, &manifest))?;
         if self.check {
@@ -73,12 +74,13 @@ impl Restore {
         }
         self.expect_enough_nodes(&client, &manifest).await?;
         if let Some(schemas) = schemas {
-            schemas::restore(&client, schemas).await?;
+            manifest.schemas = schemas::restore(&client, schemas).await?;
         }
-        self.restore_topics(&client, &archive, &manifest).await.map_err(|failure| {
-            failure.note("The restore is unfinished. The same command carries on from here.")
-        })?;
-        report("Restored", &manifest, self.connection.json)
+        let written =
+            self.restore_topics(&client, &archive, &manifest).await.map_err(|failure| {
+                failure.note("The restore is unfinished. The same command carries on from here.")
+            })?;
+        report_records("Restored", &manifest, written, self.connection.json)
     }
 
     fn narrow(&self, manifest: &mut Manifest, existing: &[Topic]) -> Result<(), Failure> {
@@ -127,12 +129,13 @@ impl Restore {
         settings.fold(topic, |topic, (name, value)| topic.set(name, value))
     }
 
+    /// Says how many records it wrote.
     async fn restore_topics(
         &self,
         client: &Client,
         archive: &Archive,
         manifest: &Manifest,
-    ) -> Result<(), Failure> {
+    ) -> Result<u64, Failure> {
         let mut unfinished = Vec::new();
         for saved in &manifest.topics {
             let topic =
@@ -148,7 +151,7 @@ impl Restore {
             fill(client, topic, partition, span, file, &bar).await
         };
         let copies = stream::iter(work).map(copy).buffer_unordered(CONCURRENT_PARTITIONS);
-        copies.try_collect::<()>().await?;
+        let written: Vec<u64> = copies.try_collect().await?;
 
         // Before retention begins, which may wait for groups.
         restore_groups(client, manifest, unfinished.iter().map(|(_, topic)| topic)).await?;
@@ -157,7 +160,7 @@ impl Restore {
         for (_, topic) in &unfinished {
             client.finish_restore(topic).await?;
         }
-        Ok(())
+        Ok(written.iter().sum())
     }
 }
 
@@ -172,6 +175,42 @@ fn expect_free(manifest: &Manifest, existing: &[Topic]) -> Result<(), Failure> {
     }
 }
 
+/// Leaves out the topics that an earlier run finished, provided they still hold what it wrote.
+async fn skip_finished(
+    client: &Client,
+    manifest: &mut Manifest,
+    existing: &[Topic],
+) -> Result<(), Failure> {
+    let (mut skipped, mut rest) = (Vec::new(), BTreeSet::new());
+    for SavedTopic { name, partitions, .. } in &manifest.topics {
+        if !existing.iter().any(|topic| topic.name == *name && !topic.is_restoring) {
+            rest.insert(name.clone());
+            continue;
+        }
+        for (at, span) in client.offsets(name).await?.iter().zip(partitions) {
+            if at.start.0.min(span.end) > span.start {
+                let message = format!(
+                    "{name:?} was restored before, but its partition {} now starts at {}, and the \
+                     backup's at {}",
+                    at.partition, at.start, span.start
+                );
+                return Err(Failure::refused(message).note(
+                    "Nothing was restored. Delete the topic to have those records back, or choose \
+                     the others with --topic.",
+                ));
+            }
+        }
+        skipped.push(name.clone());
+    }
+    if !skipped.is_empty() {
+        say(format_args!(
+            "Skipping topics that were restored from this backup before: {skipped:?}"
+        ));
+        manifest.keep(&rest);
+    }
+    Ok(())
+}
+
 fn verify(archive: &Archive, manifest: &Manifest) -> anyhow::Result<()> {
     let bar = bar("Verifying", manifest.records());
     for topic in &manifest.topics {
@@ -182,6 +221,7 @@ fn verify(archive: &Archive, manifest: &Manifest) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Says how many records the partition lacked.
 async fn fill(
     client: &Client,
     topic: &Topic,
@@ -189,9 +229,10 @@ async fn fill(
     span: Span,
     mut file: BatchFile,
     bar: &ProgressBar,
-) -> Result<(), Failure> {
+) -> Result<u64, Failure> {
     let mut reached = Offset(span.start);
     let mut end = client.fill(topic, partition, reached, <_>::default()).await?;
+    let lacked = span.end.saturating_sub(end.0.max(span.start));
     while end > reached || reached.0 < span.end {
         bar.inc(end.0.saturating_sub(reached.0));
         reached = end;
@@ -202,7 +243,7 @@ async fn fill(
         end = client.fill(topic, partition, end, batches.into()).await?;
     }
     match end.0 == span.end {
-        true => Ok(()),
+        true => Ok(lacked),
         false => Err(Failure::other(format!(
             "{}/{partition} ends at {end}, and the backup at {}; delete the topic",
             topic.name, span.end

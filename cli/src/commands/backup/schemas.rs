@@ -21,11 +21,13 @@ pub fn read(archive: &Archive) -> Result<RegistryExport> {
     archive.read(FILE, |bytes| Ok(serde_json::from_slice(bytes)?))
 }
 
-pub async fn restore(client: &Client, mut export: RegistryExport) -> Result<(), Failure> {
+/// Says how many schemas were new to the registry.
+pub async fn restore(client: &Client, mut export: RegistryExport) -> Result<u64, Failure> {
     if export.is_empty() {
-        return Ok(());
+        return Ok(0);
     }
     let present = client.export_schemas().await?;
+    let added = export.schemas.keys().filter(|&id| !present.schemas.contains_key(id)).count();
     let (kept, global) = (present.global, &mut export.global);
     global.level = kept.level.or(global.level.take());
     global.normalize = kept.normalize.or(global.normalize);
@@ -34,5 +36,6 @@ pub async fn restore(client: &Client, mut export: RegistryExport) -> Result<(), 
     export.subjects.extend(present.subjects);
     client.import_schemas(&export).await.map_err(|error| {
         Failure::from(error).note("No topic was touched. --no-schemas leaves the schemas out.")
-    })
+    })?;
+    Ok(added as u64)
 }
