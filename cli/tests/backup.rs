@@ -114,6 +114,13 @@ fn a_restored_cluster_shows_what_the_old_one_did_and_goes_on_from_there() {
     repeated.says("Restored 0 records in 0 topics, 0 groups and 0 schemas");
     assert_eq!((new.grpc(1).end("orders", 1), records(&new, "asof.audit").len()), (3, 4));
 
+    // Restoring one topic leaves a registry that is in use as it is.
+    block_on(client(&new).delete_schemas("orders-value", None)).unwrap();
+    let in_use = schemas(&new);
+    on(&new, "topic delete stamped --yes").ok();
+    on(&new, "restore --topic stamped").arg(&dir).ok().says("Skipping the schemas");
+    assert_eq!(schemas(&new), in_use);
+
     // Nothing adds to a trail once it is live, whether it was restored or not.
     on(&new, "produce asof.audit").input("forged\n").run().exits(3);
     for cluster in [&old, &new] {

@@ -54,6 +54,10 @@ pub struct Restore {
     #[arg(long)]
     no_schemas: bool,
 
+    /// With --topic, add all of the backup's schemas even to a registry that is in use
+    #[arg(long, conflicts_with = "no_schemas")]
+    with_schemas: bool,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -74,7 +78,8 @@ impl Restore {
         }
         self.expect_enough_nodes(&client, &manifest).await?;
         if let Some(schemas) = schemas {
-            manifest.schemas = schemas::restore(&client, schemas).await?;
+            let may_merge = self.with_schemas || self.topics.is_empty();
+            manifest.schemas = schemas::restore(&client, schemas, may_merge).await?;
         }
         let written =
             self.restore_topics(&client, &archive, &manifest).await.map_err(|failure| {
