@@ -158,8 +158,9 @@ fn bad_requests_get_errors_and_logs_can_be_json() {
     let long_header = format!("GET /healthz HTTP/1.1\r\nx: {}", "x".repeat(40_000));
     for (request, status) in [
         ("DELETE /healthz HTTP/1.1\r\n\r\n", "405"),
-        ("GET /healthz HTTP/1.1\r\ncontent-length: 999999999\r\n\r\n", "413"),
-        ("GET /healthz HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", "400"),
+        ("GET /healthz HTTP/1.1\r\ncontent-length: 999\r\n\r\n", "200"),
+        ("GET /subjects HTTP/1.1\r\ncontent-length: 999999999\r\n\r\n", "413"),
+        ("GET /subjects HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nzz\r\n", "400"),
         ("\u{1}\u{2}\r\n\r\n", "400"),
         (&long_header[..32 << 10], "431"),
     ] {

@@ -79,6 +79,8 @@ pub(super) fn router(node: Arc<Node>) -> Router {
 
 async fn bounded(State(room): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
+    // Otherwise strangers could take up the room for bodies.
+    let body = if OPEN.contains(&head.uri.path()) { Body::empty() } else { body };
     let mut response = match timeout(BODY_TIMEOUT, read(body, &room)).await {
         Ok(Ok((body, _held))) => next.run(Request::from_parts(head, body.into())).await,
         Ok(Err((status, message))) => error(status, message),
