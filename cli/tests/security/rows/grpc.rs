@@ -31,7 +31,8 @@ const OWN: &[(&str, &str, Guard)] = &[
 
     ("Admin/CreateTopic", r#"{"name": "new"}"#, Needs(&["create topic new or create cluster"])),
     ("Admin/CreateTopic", r#"{"name": "new2", "settings": {"audit.topic": "trail"}}"#,
-        Needs(&["create topic new2 or create cluster", "write topic trail"])),
+        Needs(&["create topic new2 or create cluster", "write topic trail",
+            "create topic trail or create cluster"])),
     ("Admin/AlterTopic", NAME, Needs(&["alter_configs topic orders"])),
     ("Admin/AlterTopic", r#"{"name": "orders", "partitions": 1}"#, Needs(&["alter topic orders"])),
     ("Admin/AlterTopic", r#"{"name": "orders", "partitions": 1, "reset": ["retention.ms"]}"#,

@@ -15,7 +15,7 @@ use crate::{
     Node,
     access::{Caller, Operation, Resource},
     audit,
-    catalog::topic::invalid,
+    catalog::{settings::DEFAULT_TRAIL, topic::invalid},
     wire::{AuditChange, TopicRecord, audit_change, metadata_command::Kind, note},
 };
 
@@ -103,8 +103,12 @@ impl Node {
                 self.authorize(caller, Operation::AlterConfigs, Resource::Topic(name))?;
                 self.adopt(&named, is_rehearsal, deadline).await
             }
-            None if is_rehearsal => Ok(()),
-            None => self.create_trail(name, deadline).await,
+            None => {
+                if name != DEFAULT_TRAIL {
+                    self.authorize_creation(caller, name)?;
+                }
+                if is_rehearsal { Ok(()) } else { self.create_trail(name, deadline).await }
+            }
         }
     }
 
