@@ -47,12 +47,12 @@ fn only_nodes_pass_as_nodes_and_certificates_change_without_a_restart() {
     }
 
     let old = fs::read(cluster.tls("tls.crt")).unwrap();
-    fs::copy(stranger.join("tls.key"), cluster.tls("tls.key")).unwrap();
-    wait_until("the node finds the key wrong", || {
-        let log = cluster.log(1);
-        ["clients", "peers"].iter().all(|who| log.contains(&format!("old certificates for {who}")))
-    });
-    assert!(all_show(&cluster, &old));
+    // First a key of another certificate, and then a pair from another authority.
+    for (name, complaint) in [("tls.key", "is not the key of"), ("tls.crt", "nodes would refuse")] {
+        fs::copy(stranger.join(name), cluster.tls(name)).unwrap();
+        wait_until("the node finds the file wrong", || cluster.log(1).contains(complaint));
+        assert!(all_show(&cluster, &old));
+    }
 
     asof("certs").arg(cluster.tls("")).ok();
     let new = fs::read(cluster.tls("tls.crt")).unwrap();

@@ -1,8 +1,9 @@
 //! A node's certificates, and keeping them in step with their files.
 //!
 //! Invariant: certificates are put to use only if they pass every check that can be made here,
-//! so a bad or half-written file leaves the old ones in place. The other end is a node only if
-//! its certificate comes from the peers' authority *and* has the peers' name.
+//! so a bad or half-written file leaves the old ones in place, for clients and peers alike. The
+//! other end is a node only if its certificate comes from the peers' authority *and* has the
+//! peers' name.
 
 use std::{
     fs::File,
@@ -76,41 +77,31 @@ struct ForPeers {
 
 type Contents = Result<Vec<Vec<u8>>, String>;
 
-/// Something made from files, and made again when they change.
-struct Watched<S, T> {
-    source: S,
-    /// What the files held when last looked at, good or bad.
-    seen: Mutex<Contents>,
-    current: RwLock<T>,
+/// Where the certificates come from.
+struct Sources {
+    clients: Option<Identity>,
+    peers: Option<PeerTls>,
 }
 
-trait Source<T> {
-    const WHAT: &str;
-    fn paths(&self) -> Vec<&Path>;
-    fn build(&self, files: &[Vec<u8>]) -> Result<T, String>;
+/// What was made of them.
+struct Current {
+    clients: Option<ForClients>,
+    peers: Option<ForPeers>,
 }
 
-impl<S: Source<T>, T> Watched<S, T> {
-    fn load(source: S) -> Result<Self, String> {
-        let files = read_all(&source.paths())?;
-        let current = RwLock::new(source.build(&files)?);
-        Ok(Self { source, seen: Mutex::new(Ok(files)), current })
+impl Sources {
+    fn read(&self) -> Contents {
+        let clients = self.clients.iter().flat_map(Identity::paths);
+        let paths: Vec<_> = clients.chain(self.peers.iter().flat_map(PeerTls::paths)).collect();
+        read_all(&paths)
     }
 
-    fn reload(&self) {
-        let (files, mut seen) = (read_all(&self.source.paths()), self.seen.lock());
-        let built = files.as_ref().map_err(String::clone);
-        if files == *seen {
-            return;
-        }
-        match built.and_then(|files| self.source.build(files)) {
-            Ok(new) => {
-                *self.current.write() = new;
-                tracing::info!("reloaded the certificates for {}", S::WHAT);
-            }
-            Err(why) => tracing::error!("keeping the old certificates for {}: {why}", S::WHAT),
-        }
-        *seen = files;
+    fn build(&self, files: &[Vec<u8>]) -> Result<Current, String> {
+        let (first, rest) = files.split_at(self.clients.as_ref().map_or(0, |it| it.paths().len()));
+        Ok(Current {
+            clients: self.clients.as_ref().map(|it| it.build(first)).transpose()?,
+            peers: self.peers.as_ref().map(|it| it.build(rest)).transpose()?,
+        })
     }
 }
 
@@ -160,9 +151,7 @@ fn for_grpc(mut config: ServerConfig) -> Arc<ServerConfig> {
     Arc::new(config)
 }
 
-impl Source<ForClients> for Identity {
-    const WHAT: &str = "clients";
-
+impl Identity {
     fn paths(&self) -> Vec<&Path> {
         vec![&self.cert, &self.key]
     }
@@ -176,9 +165,7 @@ impl Source<ForClients> for Identity {
     }
 }
 
-impl Source<ForPeers> for PeerTls {
-    const WHAT: &str = "peers";
-
+impl PeerTls {
     fn paths(&self) -> Vec<&Path> {
         vec![&self.identity.cert, &self.identity.key, &self.ca]
     }
@@ -217,41 +204,56 @@ impl Source<ForPeers> for PeerTls {
 
 /// Whichever certificates the node has.
 pub(crate) struct Certificates {
-    clients: Option<Watched<Identity, ForClients>>,
-    peers: Option<Watched<PeerTls, ForPeers>>,
+    sources: Sources,
+    /// What the files held when last looked at, good or bad.
+    seen: Mutex<Contents>,
+    current: RwLock<Current>,
 }
 
 impl Certificates {
     pub(crate) fn load(security: &Security) -> Result<Arc<Self>, String> {
-        let clients = security.tls.clone().map(Watched::load).transpose()?;
-        let peers = security.peer_tls.clone().map(Watched::load).transpose()?;
-        Ok(Arc::new(Self { clients, peers }))
+        let sources = Sources { clients: security.tls.clone(), peers: security.peer_tls.clone() };
+        let files = sources.read()?;
+        let current = RwLock::new(sources.build(&files)?);
+        Ok(Arc::new(Self { sources, seen: Mutex::new(Ok(files)), current }))
+    }
+
+    fn reload(&self) {
+        let (files, mut seen) = (self.sources.read(), self.seen.lock());
+        if files == *seen {
+            return;
+        }
+        match files.as_ref().map_err(String::clone).and_then(|files| self.sources.build(files)) {
+            Ok(new) => {
+                *self.current.write() = new;
+                tracing::info!("reloaded the certificates");
+            }
+            Err(why) => tracing::error!("keeping the old certificates: {why}"),
+        }
+        *seen = files;
     }
 
     /// Never returns. Connections that are open keep the certificates they began with.
     pub(crate) async fn keep_fresh(self: Arc<Self>) {
-        while self.clients.is_some() || self.peers.is_some() {
+        while self.sources.clients.is_some() || self.sources.peers.is_some() {
             tokio::time::sleep(RELOAD_INTERVAL).await;
             let this = self.clone();
-            let reload = move || {
-                this.clients.iter().for_each(Watched::reload);
-                this.peers.iter().for_each(Watched::reload);
-            };
-            drop(tokio::task::spawn_blocking(reload).await);
+            drop(tokio::task::spawn_blocking(move || this.reload()).await);
         }
         std::future::pending().await
     }
 
     pub(super) fn acceptor(&self, port: Port) -> Option<Acceptor> {
+        let current = self.current.read();
         Some(match port {
-            Port::Grpc => self.clients.as_ref()?.current.read().grpc.clone(),
-            Port::Kafka | Port::Http => self.clients.as_ref()?.current.read().others.clone(),
-            Port::Peer => self.peers.as_ref()?.current.read().acceptor.clone(),
+            Port::Grpc => current.clients.as_ref()?.grpc.clone(),
+            Port::Kafka | Port::Http => current.clients.as_ref()?.others.clone(),
+            Port::Peer => current.peers.as_ref()?.acceptor.clone(),
         })
     }
 
     /// The client's end of TLS, for dialling another node.
     pub(crate) fn dialler(&self) -> Option<ClientTlsConfig> {
-        Some(self.peers.as_ref()?.current.read().dialler.clone())
+        self.current.read().peers.as_ref().map(|peers| peers.dialler.clone())
     }
 }
