@@ -2,7 +2,7 @@
 
 mod support;
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use asof_client::{Client, NewTopic, Offset, Schema};
 use asof_proto::{
@@ -88,6 +88,7 @@ fn a_restored_cluster_shows_what_the_old_one_did_and_goes_on_from_there() {
     let saved = on(&old, "backup --json").arg(&dir).ok().json().remove(0);
     assert_eq!((&saved["records"], &saved["topics"]), (&json!(4 + 3 + 3 + 300), &json!(4)));
     for file in paths_under(&dir) {
+        assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
         assert!(!String::from_utf8_lossy(&fs::read(file).unwrap()).contains("secret"));
     }
 

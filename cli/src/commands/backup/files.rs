@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder, File},
     io::{self, BufRead, BufReader, Read, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -49,7 +49,8 @@ impl Draft {
     /// Fails if the file exists, as when two backups share a directory.
     pub fn file(&self, name: &str) -> Result<DraftFile> {
         let path = self.0.join(name);
-        let file = File::create_new(&path).with_context(|| cannot("create", &path))?;
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let file = file.with_context(|| cannot("create", &path))?;
         Ok(DraftFile { name: name.to_owned(), path, file, hash: Sha256::new() })
     }
 
