@@ -105,6 +105,24 @@ tests:
               summary: "Node 2 of asof is down, or cut off from a peer"
               runbook: docs/operations.md#asofnodedown
 
+  - name: one node that stays unscraped is named, until none is reached
+    interval: 1m
+    input_series:
+      - {series: 'up{job="asof",instance="a"}', values: 1 0 0 0 1 0x30}
+      - {series: 'up{job="asof",instance="b"}', values: 1x19 0x15}
+      - {series: 'up{job="other",instance="c"}', values: 1x35}
+      - {series: 'up{job="other",instance="d"}', values: 0x35}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: AsofNodeNotScraped}
+      - eval_time: 16m
+        alertname: AsofNodeNotScraped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: asof, instance: a}
+            exp_annotations:
+              summary: "Prometheus cannot scrape a, so its disk and replicas go unwatched"
+              runbook: docs/operations.md#asofnodenotscraped
+      - {eval_time: 33m, alertname: AsofNodeNotScraped}
+
   - name: an upgrade is not a crash loop
     interval: 1m
     input_series:

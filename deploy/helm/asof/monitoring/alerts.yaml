@@ -63,6 +63,15 @@ groups:
           summary: "Node {{ $labels.peer }} of {{ $labels.job }} is down, or cut off from a peer"
           runbook: docs/operations.md#asofnodedown
 
+      - alert: AsofNodeNotScraped
+        # If no node is reached, AsofClusterUnreachable says so once.
+        expr: up{job=~"asof.*"} == 0 and on (job) max by (job) (up) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus cannot scrape {{ $labels.instance }}, so its disk and replicas go unwatched"
+          runbook: docs/operations.md#asofnodenotscraped
+
       - alert: AsofNodeRestarting
         expr: changes(asof_start_time_seconds[30m]) >= 3
         labels: {severity: warning}
