@@ -1,5 +1,6 @@
 //! TLS, users, ACLs and limits, on real nodes and through every door.
 
+mod backup;
 mod doors;
 #[allow(dead_code)]
 #[path = "../kafka/client.rs"]

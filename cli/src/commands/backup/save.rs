@@ -5,7 +5,7 @@
 //! records, and the schemas of all of them.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::commands::{Connection, Failure};
 
-/// How often a partition is begun again because retention overtook the copy.
+/// How often a step is begun again because retention or a deletion overtook it.
 const ATTEMPTS: u32 = 5;
 const RECHECK_DELAY: Duration = Duration::from_millis(100);
 
@@ -53,6 +53,9 @@ impl Backup {
     pub async fn run(self) -> Result<(), Failure> {
         let client = self.connection.client()?;
         let topics = self.choose(&client).await?;
+        // So that a right which these need is missed now, and not after all the records.
+        client.status().await?;
+        client.export_schemas().await?;
         let draft = Draft::create(&self.dir)?;
         let manifest = save(&client, &topics, draft).await.map_err(|failure| {
             failure.note(format!("{:?} is not a backup. Remove it, and try again.", self.dir))
@@ -61,16 +64,10 @@ impl Backup {
     }
 
     async fn choose(&self, client: &Client) -> Result<Vec<Topic>, Failure> {
-        let mut topics = client.list_topics().await?;
-        if !self.topics.is_empty() {
-            let mut names = BTreeSet::new();
-            for name in &self.topics {
-                let topic = client.describe_topic(name).await?.topic;
-                names.extend(manifest::needed_trail(&topic.settings).map(str::to_owned));
-                names.insert(topic.name);
-            }
-            topics.retain(|topic| names.contains(&topic.name));
-        }
+        let topics = match self.topics.is_empty() {
+            true => all_topics(client).await?,
+            false => named_topics(client, &self.topics).await?,
+        };
         // Every setting is listed, defaults included, unless it is hidden from this user.
         let is_hidden = |topic: &&Topic| !topic.settings.contains_key("audit.required");
         if let Some(Topic { name, .. }) = topics.iter().find(is_hidden) {
@@ -85,6 +82,49 @@ impl Backup {
             ))),
         }
     }
+}
+
+/// A listing leaves out what the user may not describe, and the cluster's count does not.
+async fn all_topics(client: &Client) -> Result<Vec<Topic>, Failure> {
+    let mut attempt = 1;
+    loop {
+        let count = client.status().await?.topic_count as usize;
+        let topics = client.list_topics().await?;
+        if topics.len() >= count {
+            return Ok(topics);
+        } else if attempt == ATTEMPTS {
+            return Err(Failure::refused(format!(
+                "this user lacks the right describe on {} of the {count} topics; grant it, or \
+                 choose some with --topic",
+                count - topics.len()
+            )));
+        }
+        // A topic may have been deleted in between.
+        sleep(RECHECK_DELAY).await;
+        attempt += 1;
+    }
+}
+
+/// These topics, and the trails that they need.
+async fn named_topics(client: &Client, names: &[String]) -> Result<Vec<Topic>, Failure> {
+    let listed = client.list_topics().await?;
+    let find = async |name: &str| match listed.iter().find(|topic| topic.name == name) {
+        Some(topic) => Ok(topic.clone()),
+        // The node says what is missing: the topic, or a right.
+        None => client.describe_topic(name).await.map(|described| described.topic),
+    };
+    let mut topics = BTreeMap::new();
+    for name in names {
+        let topic = find(name.as_str()).await?;
+        if let Some(trail) = manifest::needed_trail(&topic.settings) {
+            let trail = find(trail).await.map_err(|error| {
+                Failure::from(error).note(format!("A backup of {name:?} needs its audit trail."))
+            })?;
+            topics.insert(trail.name.clone(), trail);
+        }
+        topics.insert(topic.name.clone(), topic);
+    }
+    Ok(topics.into_values().collect())
 }
 
 async fn save(client: &Client, topics: &[Topic], draft: Draft) -> Result<Manifest, Failure> {
