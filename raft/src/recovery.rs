@@ -5,8 +5,14 @@
 //! keep their order, and two such entries share an id only if the logs before them are the same.
 //! Until it commits, an election needs every survivor: the longest log wins, and nothing that any
 //! survivor knew to be committed is lost.
+//!
+//! That holds only among the members that a replica knows of. One whose group may have moved on
+//! without it is passed over, since its new term would overwrite the longer logs of the others.
 
-use std::{collections::BTreeSet, io};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
 use asof_log::{GroupLog, LogId, LogIndex, Store, Term, Vote};
 use asof_proto::{GroupId, NodeId};
@@ -36,11 +42,29 @@ pub struct Revival {
     members: Members,
 }
 
+/// What the cluster's record says of a group, which a replica's own log may be too short to show.
+#[derive(Clone, Debug, Default)]
+pub struct Placed {
+    /// An entry that was committed after its last move.
+    pub floor: Option<LogId>,
+    /// The surviving nodes that hold it, apart from those that a move under way began with.
+    pub holders: BTreeSet<NodeId>,
+}
+
+impl Placed {
+    /// Whether the group may have gone on to other members than those of a log that ends at `last`.
+    fn may_have_passed(&self, members: &Members, last: LogId) -> bool {
+        let known: BTreeSet<NodeId> = members.all().iter().map(|member| member.node).collect();
+        Some(last) < self.floor || !self.holders.is_subset(&known)
+    }
+}
+
 /// What must change in one node's store.
 pub struct Recovery {
     store: Store,
     identity: Identity,
     revivals: Vec<Revival>,
+    passed_over: BTreeSet<GroupId>,
 }
 
 /// Replays the whole of a group's log into `machine`, committed or not, and returns its members.
@@ -92,7 +116,12 @@ fn revived(members: &Members, is_lost: impl Fn(ReplicaId) -> bool) -> Option<Mem
 
 impl Recovery {
     /// Works out how this node can go on without the nodes `lost`. Reads, and changes nothing.
-    pub fn plan(store: Store, lost: &BTreeSet<NodeId>) -> io::Result<Self> {
+    /// A group that is not in `placed` is judged by its own log alone.
+    pub fn plan(
+        store: Store,
+        lost: &BTreeSet<NodeId>,
+        placed: &BTreeMap<GroupId, Placed>,
+    ) -> io::Result<Self> {
         let refuse = |why: String| io::Error::new(io::ErrorKind::InvalidInput, why);
         let identity = Identity::decode(&store.node_state())?;
         let mut identity = identity
@@ -107,6 +136,7 @@ impl Recovery {
             ));
         }
         let (mut revivals, mut known) = (Vec::new(), BTreeSet::new());
+        let mut passed_over = BTreeSet::new();
         for log in store.groups().into_iter().filter_map(|group| store.group(group)) {
             let group = log.id();
             let members = replay(&log, None)
@@ -117,9 +147,12 @@ impl Recovery {
             };
             identity.given_up.extend(members.all().iter().filter(|it| lost.contains(&it.node)));
             let revived = revived(&members, is_lost).filter(|revived| revived.is_voter(me));
-            if let (Some(members), Some(last)) = (revived, log.last_id()) {
-                let survivors = members.all().iter().map(|member| member.node).collect();
-                revivals.push(Revival { group, survivors, last, members });
+            let (Some(revived), Some(last)) = (revived, log.last_id()) else { continue };
+            if placed.get(&group).is_some_and(|it| it.may_have_passed(&members, last)) {
+                passed_over.insert(group);
+            } else {
+                let survivors = revived.all().iter().map(|member| member.node).collect();
+                revivals.push(Revival { group, survivors, last, members: revived });
             }
         }
         known.extend(identity.given_up.iter().map(|member| member.node));
@@ -127,7 +160,7 @@ impl Recovery {
             Some(node) => {
                 Err(refuse(format!("its cluster has nodes {}, and no node {node}", list(&known))))
             }
-            None => Ok(Self { store, identity, revivals }),
+            None => Ok(Self { store, identity, revivals, passed_over }),
         }
     }
 
@@ -139,6 +172,11 @@ impl Recovery {
     /// The groups here that have no majority left.
     pub fn revivals(&self) -> &[Revival] {
         &self.revivals
+    }
+
+    /// The groups that have no majority by their logs here, but may have moved on since.
+    pub fn passed_over(&self) -> &BTreeSet<GroupId> {
+        &self.passed_over
     }
 
     /// Fences the lost nodes, and then revives the groups. If it is interrupted, plan it again.
@@ -176,6 +214,27 @@ mod tests {
     #[test]
     fn a_group_that_has_its_majority_is_left_alone() {
         assert_eq!(after(&Members::new([1, 2, 3].map(id), []), &[3]), None);
+    }
+
+    fn at(term: u64, index: u64) -> LogId {
+        LogId { term: Term(term), index: LogIndex(index) }
+    }
+
+    #[test]
+    fn a_copy_that_ends_below_the_floor_is_passed_over() {
+        let founders = Members::new([1, 2, 3].map(id), []);
+        let placed = Placed { floor: Some(at(2, 50)), holders: [NodeId(1)].into() };
+        assert!(placed.may_have_passed(&founders, at(2, 49)));
+        assert!(placed.may_have_passed(&founders, at(1, 60)));
+        assert!(!placed.may_have_passed(&founders, at(2, 50)));
+        assert!(!Placed::default().may_have_passed(&founders, at(0, 0)), "it has never moved");
+    }
+
+    #[test]
+    fn a_copy_that_has_not_heard_of_a_surviving_holder_is_passed_over() {
+        let placed = Placed { floor: None, holders: [NodeId(4)].into() };
+        assert!(placed.may_have_passed(&Members::new([1, 2, 3].map(id), []), at(1, 9)));
+        assert!(!placed.may_have_passed(&Members::new([1, 2, 3].map(id), [id(4)]), at(1, 9)));
     }
 
     #[test]

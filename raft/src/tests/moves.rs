@@ -1,6 +1,6 @@
 //! Moving a group between nodes, and reviving one that has lost its majority.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asof_log::{LogId, Options, Store, sim::SimDisk};
 use asof_proto::NodeId;
@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::cluster::{Cluster, GROUP, Recorder, command, until};
-use crate::{Fault, Goal, Members, Recovery, wire::Body};
+use crate::{Fault, Goal, Members, Placed, Recovery, wire::Body};
 
 const ALL: [u32; 4] = [1, 2, 3, 4];
 
@@ -138,7 +138,14 @@ async fn a_survivor_goes_on_alone_and_turns_the_lost_nodes_away() {
     cluster.crash(b).await;
 
     let (store, mut worker) = Store::open(cluster.disks[&c].mount(), Options::tiny()).unwrap();
-    let recovery = Recovery::plan(store, &[a, b].map(NodeId).into()).unwrap();
+    let plan = |placed: Placed| {
+        let placed = BTreeMap::from([(GROUP, placed)]);
+        Recovery::plan(store.clone(), &[a, b].map(NodeId).into(), &placed).unwrap()
+    };
+    let unheard_of = plan(Placed { floor: None, holders: [NodeId(4)].into() });
+    assert!(unheard_of.revivals().is_empty() && unheard_of.passed_over().contains(&GROUP));
+    let recovery = plan(Placed::default());
+    drop((unheard_of, store));
     assert_eq!(recovery.revivals().len(), 1);
     let recovered = tokio::spawn(recovery.carry_out());
     until("the recovery", || (!worker.step() && recovered.is_finished()).then_some(())).await;

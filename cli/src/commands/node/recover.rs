@@ -34,6 +34,10 @@ pub struct Recover {
     #[arg(long, required = true, value_name = "ID,...", value_delimiter = ',', value_parser = parse_id)]
     lost: Vec<NodeId>,
 
+    /// Revive this node's copy of a partition that was left alone; it may overwrite longer ones
+    #[arg(long, value_name = "TOPIC/PARTITION")]
+    trust: Vec<String>,
+
     /// Only say what would happen
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
@@ -45,9 +49,10 @@ pub struct Recover {
 
 impl Recover {
     pub async fn run(self) -> Result<(), Failure> {
-        let Self { data, lost, dry_run, yes } = self;
+        let Self { data, lost, trust, dry_run, yes } = self;
         let failed = |error| Failure::other(format!("cannot recover {data:?}: {error}"));
-        let recovery = Recovery::plan(&data, &lost.iter().copied().collect()).map_err(failed)?;
+        let recovery =
+            Recovery::plan(&data, &lost.iter().copied().collect(), &trust).map_err(failed)?;
         let revived = recovery.revived.iter().map(|it| {
             let fate = format!("goes on with what nodes {} hold", joined(&it.survivors));
             [partition_name(&it.topic, it.partition), fate]
@@ -55,7 +60,19 @@ impl Recover {
         let gone = (recovery.gone.iter()).map(|(topic, partition)| {
             [partition_name(topic, *partition), "has no copy left".into()]
         });
-        print(|output| output.table(["PARTITION", "FATE"], revived.chain(gone)))?;
+        let passed_over = (recovery.passed_over.iter()).map(|(topic, partition)| {
+            [
+                partition_name(topic, *partition),
+                "is left alone: this copy may predate a move".into(),
+            ]
+        });
+        let rows = revived.chain(gone).chain(passed_over);
+        print(|output| output.table(["PARTITION", "FATE"], rows))?;
+        if !recovery.passed_over.is_empty() {
+            say("A partition that is left alone goes on from the other survivors' copies. If it \
+                 stays frozen once all are up, stop the node with the longest copy and run this \
+                 there again with --trust TOPIC/PARTITION.");
+        }
         say(format_args!(
             "On node {}, {} lost a majority. Whatever only {} held is gone, even if it was \
              acknowledged: records, consumer groups' offsets, and changes to topics, schemas and \
