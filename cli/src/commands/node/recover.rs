@@ -21,7 +21,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "\
 Use it only when the lost nodes' disks will never come back. Stop every node that survives, run \
-this on each with the same --lost, and then start them. The lost nodes are refused from then on.
+this on each with the same --lost, and then start them. The lost nodes are refused from then on. \
+Start their replacements with --join at a survivor, or they may found a second cluster.
 
 Example:
   asof node recover --data /var/lib/asof --lost 2,3")]
@@ -89,6 +90,8 @@ impl Recover {
         }
         recovery.carry_out().await.map_err(failed)?;
         say("Recovered. Do the same on every other node that survives, and then start them all.");
+        say("Start every empty node with --join (ASOF_JOIN) and a survivor's peer address. With \
+             --peers alone, empty founders form a second cluster, and the survivors exit.");
         Ok(())
     }
 }
