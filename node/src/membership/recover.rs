@@ -13,7 +13,7 @@ use asof_log::{LogId, Options, RealDisk, Store, WorkerThreads};
 use asof_proto::{GroupId, NodeId};
 use asof_raft::Placed;
 
-use crate::{View, catalog::Catalog, wire::Placement};
+use crate::{View, catalog::Catalog, groups, wire::Placement};
 
 /// A group that has no majority left, and will go on with the replicas that survive.
 #[derive(Clone, Debug)]
@@ -36,6 +36,8 @@ pub struct Recovery {
     pub revived: Vec<Revived>,
     /// The partitions, by topic and number, that only the lost nodes held.
     pub gone: Vec<(String, u32)>,
+    /// The topics of those that cannot be deleted: immutable ones, and the groups' coordinator.
+    pub undeletable: BTreeSet<String>,
     /// The partitions whose copies here are left alone, since they may have moved on.
     pub passed_over: Vec<(String, u32)>,
     plan: asof_raft::Recovery,
@@ -94,15 +96,19 @@ impl Recovery {
         };
         let revived = plan.revivals().iter().map(name).collect();
         let (mut gone, mut passed_over) = (Vec::new(), Vec::new());
+        let mut undeletable = BTreeSet::new();
         for (topic, partition) in partitions() {
             let (group, placement) = (topic.group(partition), topic.placement(partition));
             if plan.passed_over().contains(&group) {
                 passed_over.push((topic.name.clone(), partition));
             } else if placement.holders().iter().all(|&it| lost.contains(&NodeId(it))) {
                 gone.push((topic.name.clone(), partition));
+                if group.topic == groups::TOPIC || topic.is_immutable() {
+                    undeletable.insert(topic.name.clone());
+                }
             }
         }
-        Ok(Self { node: plan.node(), revived, gone, passed_over, plan, threads })
+        Ok(Self { node: plan.node(), revived, gone, undeletable, passed_over, plan, threads })
     }
 
     /// Fences the lost nodes, and makes the survivors the voters of every revived group.

@@ -69,6 +69,13 @@ impl Recover {
         });
         let rows = revived.chain(gone).chain(passed_over);
         print(|output| output.table(["PARTITION", "FATE"], rows))?;
+        for topic in &recovery.undeletable {
+            say(format_args!(
+                "{topic} cannot be deleted, so its partitions with no copy stay frozen for good, \
+                 and their nodes cannot be removed. To be rid of them, restore a backup into a \
+                 new cluster."
+            ));
+        }
         if !recovery.passed_over.is_empty() {
             say("A partition that is left alone goes on from the other survivors' copies. If it \
                  stays frozen once all are up, stop the node with the longest copy and run this \
