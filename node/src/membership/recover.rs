@@ -40,6 +40,8 @@ pub struct Recovery {
     pub undeletable: BTreeSet<String>,
     /// The partitions whose copies here are left alone, since they may have moved on.
     pub passed_over: Vec<(String, u32)>,
+    /// The partitions that were moving from lost nodes alone, and that are not revived here.
+    pub stranded: Vec<(String, u32)>,
     plan: asof_raft::Recovery,
     threads: WorkerThreads,
 }
@@ -52,6 +54,11 @@ fn placed(placement: &Placement, lost: &BTreeSet<NodeId>) -> Placed {
         floor: placement.floor.map(LogId::from),
         holders: holders.map(NodeId).filter(|node| !lost.contains(node)).collect(),
     }
+}
+
+/// Whether it was moving, and every node that is known to have had all of it is lost.
+fn is_stranded(placement: &Placement, lost: &BTreeSet<NodeId>) -> bool {
+    placement.is_moving() && placement.from.iter().all(|&node| lost.contains(&NodeId(node)))
 }
 
 impl Recovery {
@@ -95,7 +102,7 @@ impl Recovery {
             }
         };
         let revived = plan.revivals().iter().map(name).collect();
-        let (mut gone, mut passed_over) = (Vec::new(), Vec::new());
+        let (mut gone, mut passed_over, mut stranded) = (Vec::new(), Vec::new(), Vec::new());
         let mut undeletable = BTreeSet::new();
         for (topic, partition) in partitions() {
             let (group, placement) = (topic.group(partition), topic.placement(partition));
@@ -106,9 +113,22 @@ impl Recovery {
                 if group.topic == groups::TOPIC || topic.is_immutable() {
                     undeletable.insert(topic.name.clone());
                 }
+            } else if is_stranded(&placement, lost)
+                && !plan.revivals().iter().any(|it| it.group == group)
+            {
+                stranded.push((topic.name.clone(), partition));
             }
         }
-        Ok(Self { node: plan.node(), revived, gone, undeletable, passed_over, plan, threads })
+        Ok(Self {
+            node: plan.node(),
+            revived,
+            gone,
+            undeletable,
+            passed_over,
+            stranded,
+            plan,
+            threads,
+        })
     }
 
     /// Fences the lost nodes, and makes the survivors the voters of every revived group.
@@ -122,6 +142,15 @@ impl Recovery {
 mod tests {
     use super::*;
     use crate::wire::Floor;
+
+    #[test]
+    fn a_move_is_stranded_once_all_that_it_began_with_are_lost() {
+        let lost = BTreeSet::from([2, 3].map(NodeId));
+        let moving = |from: Vec<u32>| Placement { goal: vec![1], from, ..Placement::default() };
+        assert!(is_stranded(&moving(vec![2]), &lost));
+        assert!(!is_stranded(&moving(vec![2, 3, 4]), &lost));
+        assert!(!is_stranded(&moving(Vec::new()), &lost), "it is not moving");
+    }
 
     #[test]
     fn a_copy_must_have_reached_the_floor_and_know_the_surviving_newcomers() {

@@ -67,7 +67,11 @@ impl Recover {
                 "is left alone: this copy may predate a move".into(),
             ]
         });
-        let rows = revived.chain(gone).chain(passed_over);
+        let stranded = (recovery.stranded.iter()).map(|(topic, partition)| {
+            let fate = "was moving from the lost nodes, and may have no whole copy left";
+            [partition_name(topic, *partition), fate.into()]
+        });
+        let rows = revived.chain(gone).chain(stranded).chain(passed_over);
         print(|output| output.table(["PARTITION", "FATE"], rows))?;
         for topic in &recovery.undeletable {
             say(format_args!(
