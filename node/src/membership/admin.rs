@@ -79,7 +79,11 @@ impl Node {
                     );
                 }
             }
-            moving.extend(placement.is_moving().then_some((topic, partition, placement)));
+            // No move begins without a leader, so one that waits for that is named too.
+            let is_stuck =
+                is_recorded && !load.is_led && load.must_move(|id| cluster.is_active(id));
+            let is_listed = placement.is_moving() || is_stuck;
+            moving.extend(is_listed.then_some((topic, partition, placement)));
         }
         let queued =
             loads.iter().filter(|it| is_recorded && it.must_move(|id| cluster.is_active(id)));
@@ -115,7 +119,11 @@ impl Node {
             v1::Move {
                 topic: topic.name.clone(),
                 partition,
-                from: placement.from.clone(),
+                from: if placement.is_moving() {
+                    placement.from.clone()
+                } else {
+                    placement.goal.clone()
+                },
                 to: placement.goal.clone(),
                 end,
                 copied: placement.arriving().map(end_on).min().unwrap_or(end),
