@@ -106,13 +106,13 @@ impl Recovery {
         let mut undeletable = BTreeSet::new();
         for (topic, partition) in partitions() {
             let (group, placement) = (topic.group(partition), topic.placement(partition));
-            if plan.passed_over().contains(&group) {
-                passed_over.push((topic.name.clone(), partition));
-            } else if placement.holders().iter().all(|&it| lost.contains(&NodeId(it))) {
+            if placement.holders().iter().all(|&it| lost.contains(&NodeId(it))) {
                 gone.push((topic.name.clone(), partition));
                 if group.topic == groups::TOPIC || topic.is_immutable() {
                     undeletable.insert(topic.name.clone());
                 }
+            } else if plan.passed_over().contains(&group) {
+                passed_over.push((topic.name.clone(), partition));
             } else if is_stranded(&placement, lost)
                 && !plan.revivals().iter().any(|it| it.group == group)
             {
