@@ -12,8 +12,8 @@ use crate::{Host, Replica, Unreadable, env::blocking};
 const STEP_BYTES: usize = 2 << 20;
 /// The background scrub's pace.
 const BYTES_PER_SECOND: u64 = 8 << 20;
-/// What a step costs besides its bytes, so that many small logs are paced too.
-const STEP_COST_BYTES: u64 = 128 << 10;
+/// A step is paced as at least this much, or thousands of small logs would keep an idle node busy.
+const MIN_STEP_BYTES: u64 = 1 << 20;
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(30);
 const BETWEEN_PASSES: Duration = Duration::from_secs(60 * 60);
 
@@ -73,7 +73,7 @@ async fn scrub_log(
         progress.send_modify(|progress| progress.checked_bytes += step.bytes);
         next = step.next;
         if paced {
-            sleep(Duration::from_millis((step.bytes + STEP_COST_BYTES) * 1000 / BYTES_PER_SECOND))
+            sleep(Duration::from_millis(step.bytes.max(MIN_STEP_BYTES) * 1000 / BYTES_PER_SECOND))
                 .await;
         }
     }
