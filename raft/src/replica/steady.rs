@@ -201,6 +201,21 @@ impl Steady {
         self.lead.as_mut().map_or(Some(()), |lead| lead.notify(replica, true))
     }
 
+    /// Takes up a follower that is back and has missed something. It usually says so itself, but
+    /// not if it has a later term and is unfit to stand.
+    pub(super) fn handle_liveness(&mut self, replica: &Replica) -> Option<()> {
+        let local = replica.local();
+        let is_neglected = |follower: &Follower| {
+            follower.route.as_ref().is_none_or(|route| route.outbox.is_closed())
+                && follower.matched < local.log.last_id().map(|id| id.index)
+                && local.shared.peers.member(follower.id).is_some()
+        };
+        match &mut self.lead {
+            Some(lead) if lead.followers.iter().any(is_neglected) => lead.notify(replica, false),
+            _ => Some(()),
+        }
+    }
+
     /// The request that is due to the follower behind `outbox`, and whether it needs a reply.
     pub(super) fn poll_request(
         &mut self,

@@ -97,6 +97,7 @@ impl Replica {
             let leads = self.role() == Role::Leader(term)
                 && (self.may_lead() || self.ignores_quorum_loss());
             self.set_claim(leads.then_some(term));
+            self.steadily(|steady| steady.handle_liveness(self));
             changes.next().await;
         }
     }
@@ -221,6 +222,10 @@ impl Replica {
             return;
         }
         let Some(raft) = self.awake().await else { return };
+        // That may have taken as long as the disk hung.
+        if is_needless() {
+            return;
+        }
         let until = Instant::now() + time;
         *self.0.election_until.lock() = Some(until);
         let mut changes = self.changes();

@@ -2,10 +2,11 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
+use asof_log::{Term, Vote};
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, command, until};
-use crate::{NoQuorum, wire::Body};
+use crate::{NoQuorum, ReplicaId, wire::Body};
 
 #[tokio::test(start_paused = true)]
 async fn an_idle_group_sends_nothing_and_syncs_nothing() {
@@ -195,4 +196,23 @@ async fn a_deposed_leader_gets_past_damage_in_an_entry_that_only_it_held() {
     disk.flip_bit(&segment, 8 * 20_000).unwrap();
     cluster.release();
     cluster.agree(&["first", "kept"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_returns_with_a_later_term_and_cannot_stand_is_not_left_behind() {
+    let (cluster, [a, b, _]) = Cluster::of_three().await;
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    cluster.hold(move |from, to, body| (from, to) == (b, a) && matches!(body, Body::Ping(_)));
+    let (host, log) = (&cluster.nodes[&b].host, cluster.replica(b).await.local().log.clone());
+    host.shared.retiring.send_replace(true);
+    let is_down = || leader.local().shared.peers.member(host.me()).is_none();
+    until("b is taken for down", || is_down().then_some(())).await;
+    leader.awake().await.unwrap();
+    until_steady(&cluster).await;
+    cluster.write_among(&[a], "missed").await;
+    let ReplicaId { node, incarnation } = host.me();
+    let vote = Vote { term: Term(term.0 + 1), node, incarnation, committed: false };
+    log.save_vote(vote, Box::new(drop));
+    cluster.release();
+    cluster.agree(&["first", "missed"]).await;
 }
