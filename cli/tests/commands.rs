@@ -46,7 +46,10 @@ fn a_topic_is_created_described_altered_and_deleted() {
     run(&cluster, "topic alter t --set max.message.bytes=8192").ok();
     let described = run(&cluster, "topic describe t --json").ok().json().remove(0);
     assert_eq!(described["settings"]["max.message.bytes"], "8192");
-    assert_eq!(described["routes"][1], json!({"partition": 1, "leader": 1, "replicas": [1]}));
+    assert_eq!(
+        described["routes"][1],
+        json!({"partition": 1, "leader": 1, "replicas": [1], "audit_lag": 0})
+    );
 
     run(&cluster, "topic delete t").input("y\n").run().exits(2).says("--yes");
     run(&cluster, "offsets t").ok();
