@@ -10,6 +10,7 @@ var deliberate = []difference{
 	{"versions from the future: ApiKeys[*]", absent, "present", "the refusal lists every request, not just ApiVersions"},
 	{"versions: *Features[*]", "present", absent, "there are no feature levels"},
 	{"versions: FinalizedFeaturesEpoch", "some", "-1", "there are no feature levels"},
+	{"describe no transaction: *.ErrorCode", "NOT_COORDINATOR", "TRANSACTIONAL_ID_NOT_FOUND", "with no transactions there is no coordinator to find first"},
 
 	// Topics.
 	{"describe and create: *.ErrorCode", "UNKNOWN_TOPIC_OR_PARTITION", "NONE", autoCreation},

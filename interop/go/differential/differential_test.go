@@ -198,6 +198,7 @@ var scenarios = []scenario{
 	{"fetch", fetchRecords, []kmsg.Key{kmsg.Fetch}},
 	{"offsets", lookUpOffsets, []kmsg.Key{kmsg.ListOffsets, kmsg.DeleteRecords, kmsg.OffsetForLeaderEpoch}},
 	{"contents", keepContents, nil},
+	{"operations", operate, []kmsg.Key{kmsg.ElectLeaders, kmsg.DescribeLogDirs, kmsg.ListTransactions}},
 	{"clocks", stampRecords, nil},
 	{"commits", commitOffsets, []kmsg.Key{kmsg.OffsetCommit, kmsg.OffsetFetch, kmsg.FindCoordinator}},
 	{"members", rebalance, []kmsg.Key{kmsg.JoinGroup}},
