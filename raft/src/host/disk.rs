@@ -45,15 +45,17 @@ impl Shared {
     }
 
     pub(super) async fn watch_disk(self: Arc<Self>) {
-        let (mut progress, mut checks) = (0, 0u32);
+        let (mut last, mut checks) = ((0, 0), 0u32);
         loop {
             sleep(CHECK_INTERVAL).await;
             let stats = self.store.stats();
             let reads_ended = self.reads_ended.load(Relaxed);
-            let is_busy = stats.busy || self.reads_begun.load(Relaxed) > reads_ended;
-            let is_stuck = is_busy && stats.progress + reads_ended == progress;
+            // Reads from the page cache go on while a disk hangs, so they excuse no write.
+            let is_reading = self.reads_begun.load(Relaxed) > reads_ended;
+            let is_stuck =
+                stats.progress == last.0 && (stats.busy || is_reading && reads_ended == last.1);
             checks = if is_stuck { checks.saturating_add(1) } else { 0 };
-            progress = stats.progress + reads_ended;
+            last = (stats.progress, reads_ended);
             let is_stalled = checks >= CHECKS_UNTIL_STALLED;
             if *self.stalled.borrow() != is_stalled {
                 match is_stalled {

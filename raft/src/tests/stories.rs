@@ -216,3 +216,17 @@ async fn a_follower_that_returns_with_a_later_term_and_cannot_stand_is_not_left_
     cluster.release();
     cluster.agree(&["first", "missed"]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn reads_that_succeed_do_not_hide_writes_that_hang() {
+    let (cluster, [a, b, c]) = Cluster::of_three().await;
+    cluster.nodes[&a].disk_hangs.store(true, Ordering::Relaxed);
+    cluster.write("stuck on the leader").await;
+    let leader = cluster.replica(a).await;
+    tokio::spawn(async move {
+        while leader.find_time(0).await.is_ok() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    });
+    cluster.write_among(&[b, c], "under another").await;
+}
