@@ -11,7 +11,7 @@ use crate::ReplicaId;
 
 /// What this release understands. A release that adds a kind of entry, or a request that an
 /// older node must not be sent, raises it.
-pub const LEVEL: u32 = 1;
+pub const LEVEL: u32 = 2;
 
 /// Where a node says that it takes its peers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
