@@ -6,6 +6,7 @@
 mod bench;
 mod certs;
 mod commands;
+mod completions;
 mod demo;
 mod dev;
 mod inspect;
@@ -64,6 +65,8 @@ enum Command {
     Bench(bench::Bench),
     /// Check a stopped node's files
     Inspect(inspect::Inspect),
+    /// Print a script with which a shell completes commands and flags
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -76,6 +79,7 @@ impl Command {
             Self::Certs(certs) => certs.run(),
             Self::Bench(bench) => bench.run().await,
             Self::Inspect(inspect) => inspect.run(),
+            Self::Completions(completions) => completions.run(),
         }
     }
 }

@@ -318,3 +318,21 @@ fn wrong_usage_is_status_2_and_every_help_has_an_example() {
         assert!(help.text().contains(&format!("\n  asof {command}")), "{help:?}");
     }
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = support::asof("completions bash").ok();
+    let complete = |words: &str, last: usize| {
+        let ask = format!(
+            "{}\nCOMP_WORDS=({words}); COMP_CWORD={last}\n\
+             _asof asof \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; echo \"${{COMPREPLY[@]}}\"",
+            script.text()
+        );
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, ask).unwrap();
+        let output = std::process::Command::new("bash").arg(file.path()).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_eq!(complete("asof topic cr", 2), "create\n");
+    assert_eq!(complete("asof consume --to-", 2), "--to-end\n");
+}

@@ -24,7 +24,7 @@ mod trim;
 
 pub use connection::{Connection, Login, parse_duration};
 pub use failure::Failure;
-pub use output::{plain, say};
+pub use output::{plain, print, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
