@@ -56,6 +56,44 @@ pub enum Bug {
     NoAdmissionCheck,
     /// A wiped node takes its old place as a voter.
     VoteAfterWipe,
+    /// A decision is taken whose window does not start at the pointer.
+    DecideAnyWindow,
+    /// A decision is taken from a worker that has been fenced.
+    DecideWhenFenced,
+    /// A target takes a delivery of outputs that it has had before.
+    DeliverTwice,
+    /// Outputs whose delivery failed are given up as delivered.
+    DeliverOnce,
+    /// Lineage gives a decision's window wrongly.
+    MisplacedLineage,
+    /// A cut does not wait for outputs that are committed and not yet delivered.
+    CutBeforeDelivery,
+    /// A cut is not raised along lineage.
+    CutWithoutInputs,
+    /// A cut gives its partitions' ends as they are now.
+    CutMoves,
+    /// Readers of committed records get those of aborted transactions.
+    ServeAborted,
+    /// Readers of committed records get those of open transactions.
+    ServeUnstable,
+    /// An EndTxn from the epoch of an earlier transaction ends the current one.
+    LateEndTxn,
+    /// A transaction is committed by a producer that has been fenced.
+    CommitWhenFenced,
+    /// A transaction's marker is not written to one of its partitions.
+    SkipMarker,
+    /// The offsets of an aborted transaction are committed.
+    CommitAbortedOffsets,
+    /// A partition takes a transactional batch without asking whether its transaction is open.
+    UnverifiedTransaction,
+    /// A conditional append commits wherever the partition ends.
+    IgnoreExpectedOffset,
+    /// A claimed partition takes writes from an earlier claim.
+    IgnoreClaim,
+    /// Compaction drops the latest record of a key.
+    CompactLatest,
+    /// Compaction drops a tombstone while an earlier value of its key may remain.
+    DropTombstoneEarly,
 }
 
 impl Bug {
