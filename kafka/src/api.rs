@@ -99,7 +99,7 @@ macro_rules! apis {
 const NEVER: i16 = i16::MAX;
 
 apis! {
-    Produce = 0, produce, 3..=11, flexible 9;
+    Produce = 0, produce, 3..=12, flexible 9;
     Fetch = 1, fetch, 4..=12, flexible 12;
     ListOffsets = 2, list_offsets, 1..=7, flexible 6;
     Metadata = 3, metadata, 0..=12, flexible 9;
@@ -117,8 +117,12 @@ apis! {
     CreateTopics = 19, create_topics, 2..=7, flexible 5;
     DeleteTopics = 20, delete_topics, 1..=6, flexible 4;
     DeleteRecords = 21, delete_records, 0..=2, flexible 2;
-    InitProducerId = 22, init_producer_id, 0..=4, flexible 2;
+    InitProducerId = 22, init_producer_id, 0..=5, flexible 2;
     OffsetForLeaderEpoch = 23, offset_for_leader_epoch, 2..=4, flexible 4;
+    AddPartitionsToTxn = 24, add_partitions_to_txn, 0..=3, flexible 3;
+    AddOffsetsToTxn = 25, add_offsets_to_txn, 0..=4, flexible 3;
+    EndTxn = 26, end_txn, 0..=5, flexible 3;
+    TxnOffsetCommit = 28, txn_offset_commit, 0..=5, flexible 3;
     DescribeAcls = 29, describe_acls, 1..=3, flexible 2;
     CreateAcls = 30, create_acls, 1..=3, flexible 2;
     DeleteAcls = 31, delete_acls, 1..=3, flexible 2;

@@ -5,7 +5,7 @@
 //!
 //! Each request has a module with a `Request` and a `Response`, whose fields have the names
 //! of Kafka's protocol guide. A field that a version lacks is not sent, and decodes to its
-//! default. Tagged fields are skipped and never sent.
+//! default. Tagged fields that are not declared are skipped.
 //!
 //! ```
 //! use asof_kafka::{AnyRequest, decode_request, encode_request, metadata};
@@ -33,6 +33,7 @@ pub use frame::{
 };
 pub use messages::{
     access::*, admin::*, cluster::*, groups::*, offsets::*, operations::*, records::*,
+    transactions::*,
 };
 pub use values::{Float, Secret};
 pub use wire::{DecodeError, Frame, Uuid};

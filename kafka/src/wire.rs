@@ -112,14 +112,24 @@ impl Reader {
 
     /// Skips the tagged fields that end a structure.
     pub(crate) fn end_struct(&mut self) -> Result<(), DecodeError> {
+        self.end_struct_with(|_, _| Ok(()))
+    }
+
+    /// Shows `read` each tagged field that ends a structure, and skips what it leaves.
+    pub(crate) fn end_struct_with(
+        &mut self,
+        mut read: impl FnMut(usize, &mut Self) -> Result<(), DecodeError>,
+    ) -> Result<(), DecodeError> {
         let count = if self.is_flexible { self.varint()? } else { 0 };
         self.spend(count)?;
         for _ in 0..count {
-            let (_tag, length) = (self.varint()?, self.varint()?);
+            let (tag, length) = (self.varint()?, self.varint()?);
             if length > self.rest.len() {
                 return Err(DecodeError::Truncated);
             }
-            self.rest.advance(length);
+            let after = self.rest.split_off(length);
+            read(tag, self)?;
+            self.rest = after;
         }
         Ok(())
     }
@@ -166,16 +176,17 @@ impl Writer {
         Frame(chunks.filter(|chunk| !chunk.is_empty()).collect())
     }
 
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.tail.put_u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.tail.put_u8(value as u8);
+    }
+
     fn length(&mut self, width: Width, length: Option<usize>) {
         match width {
-            _ if self.is_flexible => {
-                let mut value = length.map_or(0, |length| length + 1);
-                while value >= 0x80 {
-                    self.tail.put_u8(value as u8 | 0x80);
-                    value >>= 7;
-                }
-                self.tail.put_u8(value as u8);
-            }
+            _ if self.is_flexible => self.varint(length.map_or(0, |length| length + 1)),
             Width::Short => self.tail.put_i16(length.map_or(-1, |length| length as i16)),
             Width::Long => self.tail.put_i32(length.map_or(-1, |length| length as i32)),
         }
@@ -183,9 +194,26 @@ impl Writer {
 
     /// Ends a structure, with no tagged fields.
     pub(crate) fn end_struct(&mut self) {
+        self.end_struct_with(Vec::new());
+    }
+
+    /// Ends a structure with these tags and values, if the encoding has tagged fields.
+    pub(crate) fn end_struct_with(&mut self, tagged: Vec<(usize, Bytes)>) {
         if self.is_flexible {
-            self.tail.put_u8(0);
+            self.varint(tagged.len());
+            for (tag, value) in tagged {
+                self.varint(tag);
+                self.varint(value.len());
+                self.tail.put_slice(&value);
+            }
         }
+    }
+
+    /// `value`, encoded as it would be here.
+    pub(crate) fn apart(&self, value: &impl Wire) -> Bytes {
+        let mut writer = Self { is_flexible: self.is_flexible, ..Self::new(self.version) };
+        value.encode(&mut writer);
+        writer.finish().into_bytes().slice(size_of::<i32>()..)
     }
 }
 

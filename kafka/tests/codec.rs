@@ -13,7 +13,7 @@ const WORDS: [&str; 4] = ["a", "orders", "é", "a-name-of-some-length"];
 
 /// Each number, boolean and string of a message, by the name of its field.
 fn fields(message: &impl Debug) -> BTreeMap<String, Vec<String>> {
-    let mut text = format!("{message:?}");
+    let mut text = format!("{message:?}").replace("v3_and_below_", "");
     for wrapper in
         ["Some", "ErrorCode", "BrokerId", "ProducerId", "TopicName", "GroupId", "TransactionalId"]
     {
@@ -106,6 +106,10 @@ fn every_version_of_every_message_matches_the_oracle() {
         delete_records DeleteRecordsRequest DeleteRecordsResponse,
         init_producer_id InitProducerIdRequest InitProducerIdResponse,
         offset_for_leader_epoch OffsetForLeaderEpochRequest OffsetForLeaderEpochResponse,
+        add_partitions_to_txn AddPartitionsToTxnRequest AddPartitionsToTxnResponse,
+        add_offsets_to_txn AddOffsetsToTxnRequest AddOffsetsToTxnResponse,
+        end_txn EndTxnRequest EndTxnResponse,
+        txn_offset_commit TxnOffsetCommitRequest TxnOffsetCommitResponse,
         describe_acls DescribeAclsRequest DescribeAclsResponse,
         create_acls CreateAclsRequest CreateAclsResponse,
         delete_acls DeleteAclsRequest DeleteAclsResponse,

@@ -5,7 +5,14 @@ messages! {
     mod api_versions {
         Request { client_software_name: String [3..], client_software_version: String [3..] }
         Response { error_code: ErrorCode, api_keys: Vec<Api>, throttle_time_ms: i32 [1..] }
+        + {
+            0 => supported_features: Vec<SupportedFeature> [3..],
+            1 => finalized_features_epoch: i64 [3..] = -1,
+            2 => finalized_features: Vec<FinalizedFeature> [3..],
+        }
         Api { api_key: i16, min_version: i16, max_version: i16 }
+        SupportedFeature { name: String, min_version: i16, max_version: i16 }
+        FinalizedFeature { name: String, max_version_level: i16, min_version_level: i16 }
     }
 
     /// Lists brokers, topics and leaders.

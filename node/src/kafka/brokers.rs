@@ -45,7 +45,7 @@ pub(super) fn versions(error_code: ErrorCode) -> api_versions::Response {
         api_versions::Api { api_key: key as i16, min_version, max_version }
     };
     let api_keys = ApiKey::ALL.iter().map(api).collect();
-    api_versions::Response { error_code, api_keys, throttle_time_ms: 0 }
+    api_versions::Response { error_code, api_keys, ..<_>::default() }
 }
 
 impl Door {

@@ -193,6 +193,10 @@ impl<'a> Connection<'a> {
                         encode(header, &$response)
                     })*
                     AnyRequest::Produce(_) => return Err("a produce request is out of turn".into()),
+                    AnyRequest::AddPartitionsToTxn(_)
+                    | AnyRequest::AddOffsetsToTxn(_)
+                    | AnyRequest::EndTxn(_)
+                    | AnyRequest::TxnOffsetCommit(_) => return Err("no transaction is open".into()),
                 }
             };
         }

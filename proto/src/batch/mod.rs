@@ -11,6 +11,7 @@ mod partitioner;
 mod records;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod varint;
 
 use std::fmt;
@@ -22,6 +23,7 @@ pub use builder::BatchBuilder;
 pub use codec::Compression;
 pub use partitioner::partition_for_key;
 pub use records::{Records, Survey};
+pub use transaction::Marker;
 
 /// The size of a batch's header, which the records follow.
 pub const HEADER_BYTES: usize = 61;
