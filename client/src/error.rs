@@ -75,6 +75,9 @@ impl Refusal {
             v1::Reason::SchemaViolation => Reason::SchemaViolation,
             v1::Reason::UnknownSchema => Reason::UnknownSchema,
             v1::Reason::IncompatibleSchema => Reason::IncompatibleSchema,
+            v1::Reason::WorkerFenced => Reason::Fenced,
+            v1::Reason::NotAtPointer => Reason::NotAtPointer,
+            v1::Reason::GroupActive => Reason::GroupActive,
             v1::Reason::Immutable => Reason::Immutable,
             v1::Reason::Undelivered => Reason::Undelivered,
             v1::Reason::Unauthenticated => Reason::Unauthenticated,
@@ -135,8 +138,10 @@ pub enum Reason {
     GroupActive,
     /// The group has gone on without this member, which must join it again.
     Rebalanced,
-    /// Another member has taken this one's instance id.
+    /// Another member has taken this one's instance id, or a worker's lease is void.
     Fenced,
+    /// The window does not start at the group's pointer.
+    NotAtPointer,
     /// The producer found no node to send the record to.
     Unreachable,
     /// A [fail-stop](crate::ProducerBuilder::fail_stop) producer has stopped.

@@ -4,11 +4,13 @@
 mod access;
 pub mod batch;
 pub mod consumer;
+mod decision;
 mod ids;
 pub mod limits;
 mod objection;
 mod refusal;
 
+pub use decision::{DECISION_HEADER, DECISIONS_TOPIC, DecisionId};
 pub use ids::{GroupId, NodeId, Offset, TopicId};
 
 /// The gRPC API, generated from `proto/asof/v1`.

@@ -41,6 +41,9 @@ impl From<Refusal> for Status {
             | Reason::ProducerForgotten
             | Reason::Undelivered
             | Reason::IncompatibleSchema
+            | Reason::WorkerFenced
+            | Reason::NotAtPointer
+            | Reason::GroupActive
             | Reason::Immutable => Code::FailedPrecondition,
             Reason::DiskFull => Code::ResourceExhausted,
             Reason::Damaged => Code::DataLoss,

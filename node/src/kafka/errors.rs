@@ -49,6 +49,7 @@ fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorC
         Reason::Frozen | Reason::Busy => unavailable,
         Reason::Invalid | Reason::UnknownSchema | Reason::IncompatibleSchema => invalid,
         Reason::UnknownTopic | Reason::UnknownPartition => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        Reason::WorkerFenced | Reason::NotAtPointer | Reason::GroupActive => invalid,
         Reason::TopicExists => ErrorCode::TOPIC_ALREADY_EXISTS,
         Reason::CorruptBatch | Reason::SchemaViolation => ErrorCode::INVALID_RECORD,
         Reason::TooLarge => ErrorCode::MESSAGE_TOO_LARGE,
