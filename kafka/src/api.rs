@@ -100,18 +100,18 @@ const NEVER: i16 = i16::MAX;
 
 apis! {
     Produce = 0, produce, 3..=12, flexible 9;
-    Fetch = 1, fetch, 4..=12, flexible 12;
+    Fetch = 1, fetch, 4..=18, flexible 12;
     ListOffsets = 2, list_offsets, 1..=7, flexible 6;
     Metadata = 3, metadata, 0..=12, flexible 9;
-    OffsetCommit = 8, offset_commit, 2..=8, flexible 8;
-    OffsetFetch = 9, offset_fetch, 1..=8, flexible 6;
+    OffsetCommit = 8, offset_commit, 2..=9, flexible 8;
+    OffsetFetch = 9, offset_fetch, 1..=9, flexible 6;
     FindCoordinator = 10, find_coordinator, 0..=4, flexible 3;
     JoinGroup = 11, join_group, 0..=9, flexible 6;
     Heartbeat = 12, heartbeat, 0..=4, flexible 4;
     LeaveGroup = 13, leave_group, 0..=5, flexible 4;
     SyncGroup = 14, sync_group, 0..=5, flexible 4;
     DescribeGroups = 15, describe_groups, 0..=5, flexible 5;
-    ListGroups = 16, list_groups, 0..=4, flexible 3;
+    ListGroups = 16, list_groups, 0..=5, flexible 3;
     SaslHandshake = 17, sasl_handshake, 0..=1, flexible NEVER;
     ApiVersions = 18, api_versions, 0..=4, flexible 3;
     CreateTopics = 19, create_topics, 2..=7, flexible 5;
@@ -154,6 +154,14 @@ impl ApiKey {
         match self {
             Self::Produce => 0..=*self.versions().end(),
             _ => self.versions(),
+        }
+    }
+
+    /// The newest version in which a request can name its topics, and needs no ids for them.
+    pub fn newest_by_name(self) -> i16 {
+        match self {
+            Self::Fetch => 12,
+            _ => *self.versions().end(),
         }
     }
 }

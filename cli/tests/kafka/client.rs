@@ -27,7 +27,7 @@ pub struct Kafka<S = TcpStream> {
 }
 
 pub fn newest<R: Request>() -> i16 {
-    *R::KEY.versions().end()
+    R::KEY.newest_by_name()
 }
 
 impl Kafka {
@@ -194,7 +194,8 @@ pub fn fetching(topic: &str, offsets: &[i64], max_wait_ms: i32) -> fetch::Reques
         partition_max_bytes: i32::MAX,
         ..Default::default()
     });
-    let topics = vec![fetch::Topic { topic: topic.into(), partitions: partitions.collect() }];
+    let (topic, partitions) = (topic.into(), partitions.collect());
+    let topics = vec![fetch::Topic { topic, partitions, ..Default::default() }];
     fetch::Request { max_wait_ms, min_bytes: 1, topics, ..Default::default() }
 }
 

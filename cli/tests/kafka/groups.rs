@@ -138,7 +138,7 @@ fn committed(
     use offset_fetch::{Group, Request, Topic};
     let topic = Topic { name: "t".into(), partition_indexes: partitions.into() };
     let topics = (!partitions.is_empty()).then(|| vec![topic]);
-    let groups = vec![Group { group_id: group.into(), topics: topics.clone() }];
+    let groups = vec![Group { group_id: group.into(), topics: topics.clone(), ..Group::default() }];
     let request = Request { group_id: group.into(), topics, groups, require_stable: true };
     let response = kafka.call_at(version, &request);
     let topics = response.groups.into_iter().flat_map(|group| group.topics).chain(response.topics);
@@ -183,7 +183,8 @@ fn a_member_lives_at_every_version(cluster: &TestCluster) {
         assert_eq!((&*described.group_state, &*described.protocol_data), ("Stable", "range"));
         let shown = &described.members[0];
         assert_eq!((&*shown.client_id, &*shown.client_host), ("test", "/127.0.0.1"));
-        let stable = list_groups::Request { states_filter: vec!["stable".into()] };
+        let stable =
+            list_groups::Request { states_filter: vec!["stable".into()], types_filter: vec![] };
         let listed =
             cluster.ids().into_iter().flat_map(|id| connect(cluster, id).call(&stable).groups);
         assert_eq!(listed.filter(|listed| listed.group_id == *group).count(), 1);

@@ -49,7 +49,7 @@ impl Connection {
     }
 
     async fn send<R: Request>(&mut self, request: &R, id: i32) -> Result<()> {
-        let frame = encode_request(request, *R::KEY.versions().end(), id, "asof-jepsen");
+        let frame = encode_request(request, R::KEY.newest_by_name(), id, "asof-jepsen");
         Ok(self.0.write_all(&frame.into_bytes()).await?)
     }
 
@@ -58,7 +58,7 @@ impl Connection {
         ensure!(size <= MAX_MESSAGE_BYTES, "a response of {size} bytes");
         let mut frame = vec![0; size];
         self.0.read_exact(&mut frame).await?;
-        let (answered, response) = decode_response::<R>(frame.into(), *R::KEY.versions().end())?;
+        let (answered, response) = decode_response::<R>(frame.into(), R::KEY.newest_by_name())?;
         ensure!(answered == id, "the response to request {answered} came in place of {id}");
         Ok(response)
     }
@@ -255,7 +255,8 @@ async fn records(
         partition_max_bytes: 256 << 10,
         ..Default::default()
     };
-    let topics = vec![fetch::Topic { topic: TOPIC.into(), partitions: vec![asked] }];
+    let topics =
+        vec![fetch::Topic { topic: TOPIC.into(), partitions: vec![asked], ..Default::default() }];
     let response = connection
         .call(fetch::Request { max_wait_ms: 300, min_bytes: 1, topics, ..Default::default() })
         .await?;

@@ -105,9 +105,14 @@ messages! {
 
     /// Lists the groups that a broker coordinates.
     mod list_groups {
-        Request { states_filter: Vec<String> [4..] }
+        Request { states_filter: Vec<String> [4..], types_filter: Vec<String> [5..] }
         Response { throttle_time_ms: i32 [1..], error_code: ErrorCode, groups: Vec<Group> }
-        Group { group_id: String, protocol_type: String, group_state: String [4..] }
+        Group {
+            group_id: String,
+            protocol_type: String,
+            group_state: String [4..],
+            group_type: String [5..],
+        }
     }
 
     /// Deletes groups that have no members.

@@ -31,7 +31,12 @@ messages! {
             groups: Vec<Group> [8..],
             require_stable: bool [7..],
         }
-        Group { group_id: String, topics: Option<Vec<Topic>> }
+        Group {
+            group_id: String,
+            member_id: Option<String> [9..],
+            member_epoch: i32 [9..] = -1,
+            topics: Option<Vec<Topic>>,
+        }
         Topic { name: String, partition_indexes: Vec<i32> }
         Response {
             throttle_time_ms: i32 [3..],

@@ -12,6 +12,7 @@ messages! {
         Topic { name: String, partition_data: Vec<Partition> }
         Partition { index: i32, records: Option<Bytes> }
         Response { responses: Vec<TopicResponse>, throttle_time_ms: i32 }
+        + { 0 => node_endpoints: Vec<super::fetch::Endpoint> [10..] }
         TopicResponse { name: String, partition_responses: Vec<PartitionResponse> }
         PartitionResponse {
             index: i32,
@@ -22,6 +23,7 @@ messages! {
             record_errors: Vec<RecordError> [8..],
             error_message: Option<String> [8..],
         }
+        + { 0 => current_leader: super::fetch::Leader [10..] }
         RecordError { batch_index: i32, batch_index_error_message: Option<String> }
     }
 
@@ -44,7 +46,7 @@ messages! {
     /// Reads batches, waiting for some if need be.
     mod fetch {
         Request {
-            replica_id: i32 = -1,
+            replica_id: i32 [..15] = -1,
             max_wait_ms: i32,
             min_bytes: i32,
             max_bytes: i32 = i32::MAX,
@@ -55,7 +57,7 @@ messages! {
             forgotten_topics_data: Vec<ForgottenTopic> [7..],
             rack_id: String [11..],
         }
-        Topic { topic: String, partitions: Vec<Partition> }
+        Topic { topic: String [..13], topic_id: Uuid [13..], partitions: Vec<Partition> }
         Partition {
             partition: i32,
             current_leader_epoch: i32 [9..] = -1,
@@ -64,14 +66,19 @@ messages! {
             log_start_offset: i64 [5..] = -1,
             partition_max_bytes: i32,
         }
-        ForgottenTopic { topic: String, partitions: Vec<i32> }
+        ForgottenTopic { topic: String [..13], topic_id: Uuid [13..], partitions: Vec<i32> }
         Response {
             throttle_time_ms: i32,
             error_code: ErrorCode [7..],
             session_id: i32 [7..],
             responses: Vec<TopicResponse>,
         }
-        TopicResponse { topic: String, partitions: Vec<PartitionResponse> }
+        + { 0 => node_endpoints: Vec<Endpoint> [16..] }
+        TopicResponse {
+            topic: String [..13],
+            topic_id: Uuid [13..],
+            partitions: Vec<PartitionResponse>,
+        }
         PartitionResponse {
             partition_index: i32,
             error_code: ErrorCode,
@@ -82,7 +89,10 @@ messages! {
             preferred_read_replica: i32 [11..] = -1,
             records: Option<Bytes>,
         }
+        + { 1 => current_leader: Leader [12..] }
         AbortedTransaction { producer_id: i64, first_offset: i64 }
+        Leader { leader_id: i32 = -1, leader_epoch: i32 = -1 }
+        Endpoint { node_id: i32, host: String, port: i32, rack: Option<String> }
     }
 
     /// Finds a partition's start, its end, or the offset of a time.

@@ -25,10 +25,11 @@ use super::{
     frames::{Frames, Share},
     produce::Production,
     sasl::{Greeter, handshake_out_of_turn, token_out_of_turn},
+    topic_ids::Reader,
 };
 use crate::{
     access::{Socket, Writer},
-    service::{Fetcher, Lanes},
+    service::Lanes,
 };
 
 /// Bytes of produce requests that may be unanswered.
@@ -151,15 +152,16 @@ impl<'a> Connection<'a> {
 
     /// Answers requests until there are no more, or one can be answered only by closing.
     async fn write(&self, mut queue: mpsc::Receiver<Job<'a>>, mut socket: BufWriter<Writer>) {
-        let mut fetcher = Fetcher::default();
+        let mut reader = Reader::default();
         while let Some(Job { work, _room }) = queue.recv().await {
             let reply = match work {
                 Work::Reply(frame) => Ok(Some(frame)),
                 Work::Produce(header, production) => production.finish().await.map(|response| {
+                    let response = response.map(|response| self.door.direct_writer(response));
                     response.map(|response| frame::<produce::Request>(&header, &response))
                 }),
                 Work::Other(header, request) => {
-                    let answer = Box::pin(self.answer(&header, *request, &mut fetcher));
+                    let answer = Box::pin(self.answer(&header, *request, &mut reader));
                     self.left.run_until_cancelled(answer).await.transpose()
                 }
             };
@@ -182,7 +184,7 @@ impl<'a> Connection<'a> {
         &self,
         header: &Header,
         request: AnyRequest,
-        fetcher: &mut Fetcher,
+        reader: &mut Reader,
     ) -> Result<Frame, String> {
         let (door, version) = (self.door, header.version);
         macro_rules! dispatch {
@@ -205,7 +207,7 @@ impl<'a> Connection<'a> {
             Metadata(r) => door.metadata(r, version).await?,
             DescribeCluster(r) => door.describe_cluster(r).await?,
             InitProducerId(r) => door.init_producer_id(r),
-            Fetch(r) => door.fetch(r, fetcher).await,
+            Fetch(r) => door.fetch_at(r, version, reader).await,
             ListOffsets(r) => door.list_offsets(r, version).await,
             OffsetForLeaderEpoch(r) => door.offset_for_leader_epoch(r).await,
             DeleteRecords(r) => door.delete_records(r).await,

@@ -77,7 +77,8 @@ impl Door {
                     (request.isolation_level == READ_COMMITTED).then(Vec::new);
                 response
             });
-            responses.push(TopicResponse { partitions: partitions.collect(), topic: topic.topic });
+            let (partitions, topic_id) = (partitions.collect(), topic.topic_id);
+            responses.push(TopicResponse { topic: topic.topic, topic_id, partitions });
         }
         Response { responses, ..Response::default() }
     }
@@ -99,7 +100,7 @@ impl Door {
     }
 }
 
-fn refused(error_code: ErrorCode) -> PartitionResponse {
+pub(super) fn refused(error_code: ErrorCode) -> PartitionResponse {
     let records = Some(Bytes::new());
     PartitionResponse { error_code, high_watermark: -1, records, ..PartitionResponse::default() }
 }

@@ -78,6 +78,7 @@ impl Door {
             group_state: state_name(summary.state()).to_owned(),
             group_id: summary.group,
             protocol_type: summary.protocol_type,
+            group_type: "classic".to_owned(),
         });
         let is_wanted = |group: &Group| {
             states.is_empty() || states.contains(&group.group_state.to_ascii_lowercase())

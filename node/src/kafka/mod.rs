@@ -11,6 +11,7 @@ mod errors;
 mod fetch;
 mod frames;
 mod groups;
+mod hints;
 mod list_offsets;
 mod members;
 mod metadata;
@@ -18,6 +19,7 @@ mod operations;
 mod pointers;
 mod produce;
 mod sasl;
+mod topic_ids;
 mod topics;
 mod users;
 

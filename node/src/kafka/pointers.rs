@@ -100,7 +100,7 @@ impl Door {
             return Response { groups: each(fetches.collect()).await, ..Response::default() };
         }
         let GroupResponse { topics, error_code, .. } =
-            self.pointers(Group { group_id, topics }, version).await;
+            self.pointers(Group { group_id, topics, ..Group::default() }, version).await;
         Response { topics, error_code, ..Response::default() }
     }
 

@@ -155,7 +155,7 @@ impl Production {
             }
             responses.push(TopicResponse { name, partition_responses });
         }
-        Ok(self.is_awaited.then_some(Response { responses, throttle_time_ms: 0 }))
+        Ok(self.is_awaited.then_some(Response { responses, ..Response::default() }))
     }
 }
 

@@ -124,6 +124,17 @@ impl Node {
         Ok(topics)
     }
 
+    /// A topic as this node knows it, for a request that has been judged already.
+    pub(crate) fn known_topic(&self, name: &str) -> Option<TopicRecord> {
+        self.catalog.topic(name).ok().flatten().filter(is_public)
+    }
+
+    /// Each topic's id and name, to translate a request that is then judged by the names.
+    pub(crate) fn topic_names(&self) -> Vec<(u64, String)> {
+        let topics = self.catalog.topics().unwrap_or_default().into_iter();
+        topics.filter(is_public).map(|topic| (topic.id, topic.name)).collect()
+    }
+
     /// Whether enough of a partition's replicas are up to elect a leader.
     pub(super) fn can_elect(&self, target: &Target) -> bool {
         self.holders_up(target).len() * 2 > target.holders.len()

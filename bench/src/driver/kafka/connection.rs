@@ -23,9 +23,9 @@ pub struct Sender(OwnedWriteHalf);
 
 pub struct Receiver(BufReader<OwnedReadHalf>);
 
-/// The newest that Asof serves. Kafka 4 serves it too.
+/// The newest that Asof serves with topics' names. Kafka 4 serves it too.
 fn version<R: Request>() -> i16 {
-    *R::KEY.versions().end()
+    R::KEY.newest_by_name()
 }
 
 pub fn frame<R: Request>(request: &R) -> Frame {

@@ -92,7 +92,11 @@ pub fn wanted(topic: &str, offsets: &[(u32, u64)], partition_max_bytes: i32) -> 
         ..Default::default()
     };
     let partitions: Vec<_> = offsets.iter().map(partition).collect();
-    let topic = (!partitions.is_empty()).then(|| fetch::Topic { topic: topic.into(), partitions });
+    let topic = (!partitions.is_empty()).then(|| fetch::Topic {
+        topic: topic.into(),
+        partitions,
+        ..Default::default()
+    });
     fetch::Request {
         max_wait_ms: MAX_WAIT_MS,
         min_bytes: 1,
