@@ -161,8 +161,8 @@ impl<'a> Connection<'a> {
                     response.map(|response| frame::<produce::Request>(&header, &response))
                 }),
                 Work::Other(header, request) => {
-                    let answer = Box::pin(self.answer(&header, *request, &mut reader));
-                    self.left.run_until_cancelled(answer).await.transpose()
+                    let answer = self.door.answer(self.peer, &header, *request, &mut reader);
+                    self.left.run_until_cancelled(Box::pin(answer)).await.transpose()
                 }
             };
             match reply {
@@ -179,14 +179,17 @@ impl<'a> Connection<'a> {
             }
         }
     }
+}
 
-    async fn answer(
+impl Door {
+    pub(super) async fn answer(
         &self,
+        peer: SocketAddr,
         header: &Header,
         request: AnyRequest,
         reader: &mut Reader,
     ) -> Result<Frame, String> {
-        let (door, version) = (self.door, header.version);
+        let (door, version) = (self, header.version);
         macro_rules! dispatch {
             ($($name:ident($request:ident) => $response:expr,)*) => {
                 match request {
@@ -218,7 +221,7 @@ impl<'a> Connection<'a> {
             AlterConfigs(r) => door.alter_configs(r).await,
             IncrementalAlterConfigs(r) => door.incremental_alter_configs(r).await,
             FindCoordinator(r) => door.find_coordinator(r, version).await,
-            JoinGroup(r) => door.join_group(r, header, self.peer).await,
+            JoinGroup(r) => door.join_group(r, header, peer).await,
             SyncGroup(r) => door.sync_group(r).await,
             Heartbeat(r) => door.heartbeat(r).await,
             LeaveGroup(r) => door.leave_group(r, version).await,

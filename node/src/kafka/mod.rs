@@ -7,6 +7,7 @@ mod acls;
 mod brokers;
 mod configs;
 mod connection;
+mod direct;
 mod errors;
 mod fetch;
 mod frames;
