@@ -80,6 +80,9 @@ impl Refusal {
             v1::Reason::GroupActive => Reason::GroupActive,
             v1::Reason::Immutable => Reason::Immutable,
             v1::Reason::Undelivered => Reason::Undelivered,
+            v1::Reason::UnknownCut => Reason::UnknownCut,
+            v1::Reason::CutExists => Reason::CutExists,
+            v1::Reason::HeldByCut => Reason::HeldByCut,
             v1::Reason::Unauthenticated => Reason::Unauthenticated,
             v1::Reason::Denied => Reason::Denied,
             v1::Reason::OutOfSequence
@@ -132,6 +135,12 @@ pub enum Reason {
     UnknownSchema,
     /// The schema breaks its subject's compatibility level.
     IncompatibleSchema,
+    /// There is no such cut, or the user may not describe all of its topics.
+    UnknownCut,
+    /// A cut has that name already.
+    CutExists,
+    /// Records that a cut holds would be lost.
+    HeldByCut,
     /// There is no such consumer group.
     UnknownGroup,
     /// The group has members.

@@ -35,6 +35,9 @@ impl From<Refusal> for Status {
             | Reason::CorruptBatch
             | Reason::SchemaViolation
             | Reason::TooLarge => Code::InvalidArgument,
+            Reason::UnknownCut => Code::NotFound,
+            Reason::CutExists => Code::AlreadyExists,
+            Reason::HeldByCut => Code::FailedPrecondition,
             Reason::OutOfRange => Code::OutOfRange,
             Reason::OutOfSequence
             | Reason::ProducerSealed

@@ -10,7 +10,7 @@ use asof_proto::{Offset, batch::Record};
 use asof_registry::json_nests_within;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 /// Room for the offset, the time and the names of the fields that `Origin` does not hold.
@@ -24,6 +24,21 @@ const MAX_PAYLOAD_DEPTH: usize = 100;
 pub(crate) fn trail_bytes(topic: &str, principal: &str, count: u32, plain_bytes: usize) -> usize {
     let each = ENVELOPE_BYTES + topic.len() + principal.len();
     each.saturating_mul(count as usize).saturating_add(plain_bytes.div_ceil(3) * 4)
+}
+
+/// Where an entry says that its record is.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Place {
+    pub original_topic: String,
+    pub partition: u32,
+    pub offset: u64,
+}
+
+impl Place {
+    pub(crate) fn of_entry(value: &[u8]) -> Option<Self> {
+        serde_json::from_slice(value).ok()
+    }
 }
 
 /// What the entries of one batch share, as the JSON before the offset and after the time.

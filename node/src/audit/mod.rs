@@ -19,7 +19,7 @@ use prost::Message;
 use tokio::sync::watch;
 
 use self::entry::Origin;
-pub(crate) use self::entry::trail_bytes;
+pub(crate) use self::entry::{Place, trail_bytes};
 use crate::{
     CallError, Node,
     partition::{Intended, Partition},

@@ -85,7 +85,7 @@ impl TopicRecord {
         }
     }
 
-    fn revise(&mut self) {
+    pub(super) fn revise(&mut self) {
         self.revision += 1;
         self.held_until_ms = None;
     }

@@ -5,6 +5,7 @@
 
 mod audit;
 mod cluster;
+pub(crate) mod cuts;
 mod placement;
 mod restore;
 pub(crate) mod settings;
@@ -131,6 +132,7 @@ impl Catalog {
             Kind::Schemas(_) => Err(invalid("the schema registry has no rows")),
             Kind::Membership(command) => self.decide_membership(command)?,
             Kind::Audit(change) => self.decide_audit(change)?,
+            Kind::Cut(change) => self.decide_cut(change)?,
             Kind::FinishRestore(target) => self.finish_restore(&target)?,
         })
     }
@@ -236,6 +238,7 @@ fn delete(
         let message = format!("the topic {:?} is immutable, and cannot be deleted", topic.name);
         return Err(Refusal::new(Reason::Immutable, message));
     }
+    topic.check_not_cut()?;
     counters.replicas = counters.replicas.saturating_sub(replica_count(&topic));
     let tombstone = (tombstone_key(topic.id), Some(Bytes::new()));
     Ok((None, vec![(topic_key(&topic.name), None), tombstone, put(COUNTERS, &counters)]))

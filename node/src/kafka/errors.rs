@@ -59,6 +59,8 @@ fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorC
         Reason::ProducerForgotten => ErrorCode::UNKNOWN_PRODUCER_ID,
         Reason::DiskFull | Reason::Damaged => ErrorCode::KAFKA_STORAGE_ERROR,
         Reason::Immutable | Reason::Undelivered => ErrorCode::POLICY_VIOLATION,
+        Reason::HeldByCut => ErrorCode::POLICY_VIOLATION,
+        Reason::UnknownCut | Reason::CutExists => invalid,
         Reason::InvalidTimestamp => ErrorCode::INVALID_TIMESTAMP,
         // The connection is closed at its next request, and logging in again says why.
         Reason::Unauthenticated => unavailable,

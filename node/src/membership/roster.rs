@@ -41,6 +41,7 @@ fn level_of(command: &metadata_command::Kind) -> u32 {
         Create(topic) if topic.is_trail || topic.settings.keys().any(is_new) => 1,
         Alter(change) if change.settings.keys().chain(&change.reset).any(|it| is_fenced(it)) => 1,
         Create(_) | Alter(_) | Delete(_) | CreateShards(_) => 0,
+        metadata_command::Kind::Cut(_) => 2,
         // Its proposer has asked every node.
         Membership(MembershipCommand { kind: Some(Kind::Raise(_)) }) => 0,
         _ => 1,

@@ -4,9 +4,11 @@
 mod access;
 mod append;
 mod audit;
+mod cuts;
 mod deliver;
 mod fetch;
 mod groups;
+mod lineage;
 mod lookup;
 mod memory;
 mod ordered;
@@ -28,6 +30,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::{
     access::MAX_ACLS_PER_REQUEST,
+    cuts::CutsDoor,
     fetch::{Fetched, Fetcher, Limits, Want},
     groups::GroupsDoor,
     lookup::{Dated, Topics},

@@ -44,6 +44,7 @@ impl Node {
             let message = format!("the topic {:?} is immutable, and cannot be trimmed", topic.name);
             return Err(Refusal::new(Reason::Immutable, message).into());
         }
+        topic.check_not_cut()?;
         let (_, position) = self.checked_position(&target, deadline).await?;
         let before = request.before.unwrap_or(position.end);
         if before > position.end {
@@ -89,7 +90,7 @@ impl Node {
         loop {
             version.mark_unchanged();
             let mut topics = self.catalog.topics().unwrap_or_default();
-            topics.retain(|topic| topic.retention().is_on());
+            topics.retain(|topic| topic.retention().is_on() && !topic.is_cut());
             for topic in &topics {
                 if due.get(&topic.id).is_none_or(|&at| at <= Instant::now()) {
                     due.insert(topic.id, Instant::now() + check_interval(topic.retention()));

@@ -1,0 +1,50 @@
+//! The gRPC service for cuts. It only translates.
+
+use std::sync::Arc;
+
+use asof_proto::v1::{
+    self,
+    cuts_server::{Cuts, CutsServer},
+};
+use tonic::{Request, Response, Status};
+
+use crate::{Node, access::Caller};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct CutsDoor(Arc<Node>);
+
+impl CutsDoor {
+    pub(crate) fn serve(node: Arc<Node>) -> CutsServer<Self> {
+        CutsServer::new(Self(node))
+    }
+}
+
+#[tonic::async_trait]
+impl Cuts for CutsDoor {
+    async fn create_cut(&self, request: Request<v1::CreateCutRequest>) -> Answer<v1::Cut> {
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.create_cut(&caller, request).await?))
+    }
+
+    async fn list_cuts(
+        &self,
+        request: Request<v1::ListCutsRequest>,
+    ) -> Answer<v1::ListCutsResponse> {
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.list_cuts(&caller, request).await?))
+    }
+
+    async fn describe_cut(&self, request: Request<v1::DescribeCutRequest>) -> Answer<v1::Cut> {
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.describe_cut(&caller, request).await?))
+    }
+
+    async fn delete_cut(
+        &self,
+        request: Request<v1::DeleteCutRequest>,
+    ) -> Answer<v1::DeleteCutResponse> {
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.delete_cut(&caller, request).await?))
+    }
+}
