@@ -57,7 +57,7 @@ mod trace;
 pub use access::{Acl, Operation, Quota, ResourceType, User};
 pub use asof_proto::{
     NodeId, Offset, TopicId,
-    batch::{Compression, Header, partition_for_key},
+    batch::{Compression, GapKind, Header, partition_for_key},
 };
 pub use backup::Pointer;
 pub use bytes::Bytes;
@@ -68,7 +68,7 @@ pub use group::{Group, GroupDescription, GroupMember, GroupProgress, GroupState}
 pub use nodes::{Layout, Move, NodeInfo, NodeState};
 pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
 pub use publisher::{PublishError, Published, Publisher};
-pub use reader::{Batches, Reader, ReaderBuilder, Start, Stop};
+pub use reader::{Batches, Gap, Item, Reader, ReaderBuilder, Start, Stop};
 pub use record::{Record, StoredRecord};
 #[cfg(feature = "schemas")]
 pub use schemas::{Decoder, Encoder};

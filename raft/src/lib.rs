@@ -40,5 +40,5 @@ pub use recovery::{Placed, Recovery, Revival, replay};
 pub use replica::{Health, NoQuorum, Proposal, Replica, Unreadable};
 pub use roster::{Contact, LEVEL, PeerAddress, Roster};
 pub use scrub::ScrubProgress;
-pub use types::Command;
+pub use types::{Command, is_command};
 pub use wire::Frame;

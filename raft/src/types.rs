@@ -107,6 +107,11 @@ pub(crate) fn command_entry(id: LogId, Command { body, records, is_fold, .. }: C
     Entry { id, kind: if is_fold { KIND_FOLD } else { KIND_COMMAND }, records, body }
 }
 
+/// Whether an entry's body is that of a [`Command`].
+pub fn is_command(entry: &Entry) -> bool {
+    entry.kind == KIND_COMMAND
+}
+
 pub(crate) fn is_membership(entry: &Entry) -> bool {
     entry.kind == KIND_MEMBERSHIP
 }

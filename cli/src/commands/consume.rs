@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use asof_client::{Client, Error, Offset, Reader, Reason, Start, Stop, StoredRecord};
+use asof_client::{Client, Error, Gap, Item, Offset, Reader, Reason, Start, Stop, StoredRecord};
 use futures_util::{
     StreamExt,
     future::poll_immediate,
@@ -20,7 +20,7 @@ use super::{
     Connection, Failure,
     output::{Output, cannot_write, count, say},
     parse_duration,
-    record_json::Printed,
+    record_json::{Printed, PrintedGap},
     schema::{Decoding, Values},
 };
 
@@ -42,6 +42,7 @@ Examples:
   asof consume events --to-end
   asof consume events --partition 0 --from 100 --until 200 --json
   asof consume events --from 2026-01-31T09:00:00Z
+  asof consume balances --to-end --json --gaps
   asof consume events --group billing")]
 pub struct Consume {
     /// The topic
@@ -66,6 +67,10 @@ pub struct Consume {
     /// Stop after this many records in all
     #[arg(long, value_name = "N")]
     pub(super) count: Option<u64>,
+
+    /// Also say which offsets hold no record, and why: as lines of --json, or on standard error
+    #[arg(long)]
+    gaps: bool,
 
     /// Read as a member of this group; --from then applies only where it has no pointer
     #[arg(long, value_name = "G", conflicts_with = "partition")]
@@ -102,8 +107,8 @@ pub(super) fn parse_start(text: &str) -> Result<Start, &'static str> {
 }
 
 enum Step {
-    Opened(u32, Result<Reader, Error>),
-    Read(Vec<Result<StoredRecord, Error>>),
+    Opened(u32, Box<Result<Reader, Error>>),
+    Read(Vec<Result<Item, Error>>),
     OutputClosed,
     Finished,
 }
@@ -150,7 +155,7 @@ impl Consume {
                 && let Some(&partition) = unopened.next()
             {
                 let open = self.open(client, partition, READ_AHEAD_BYTES / open_at_once);
-                opening.push(async move { Step::Opened(partition, open.await) });
+                opening.push(async move { Step::Opened(partition, Box::new(open.await)) });
             }
             let step = {
                 let mut step = pin!(async {
@@ -175,7 +180,7 @@ impl Consume {
             };
             match step {
                 Step::Opened(partition, reader) => {
-                    let reader = reader?;
+                    let reader = (*reader)?;
                     let backlog_end = match reader.stop() {
                         Some(stop) if self.to_end => stop,
                         stop => stop.map_or(reader.as_of(), |stop| stop.min(reader.as_of())),
@@ -184,16 +189,23 @@ impl Consume {
                         backlog_ends.insert(partition, backlog_end);
                     }
                     stops.extend(reader.stop());
-                    readers.push(reader.ready_chunks(RECORDS_PER_TURN));
+                    readers.push(reader.with_gaps().ready_chunks(RECORDS_PER_TURN));
                 }
-                Step::Read(records) => {
-                    for record in records {
-                        let record = values.decode(record?).await?;
-                        self.print(output, &record).map_err(cannot_write)?;
-                        if backlog_ends.get(&record.partition) == Some(&record.offset.plus(1)) {
-                            backlog_ends.remove(&record.partition);
+                Step::Read(items) => {
+                    for item in items {
+                        let item = item?;
+                        let (partition, reached) = (item.partition(), item.offsets().end);
+                        if backlog_ends.get(&partition).is_some_and(|&end| end <= reached) {
+                            backlog_ends.remove(&partition);
                         }
-                        printed += 1;
+                        match item {
+                            Item::Gap(gap) => self.print_gap(output, &gap).map_err(cannot_write)?,
+                            Item::Record(record) => {
+                                let record = values.decode(record).await?;
+                                self.print(output, &record).map_err(cannot_write)?;
+                                printed += 1;
+                            }
+                        }
                         if self.count == Some(printed) {
                             break;
                         }
@@ -237,6 +249,18 @@ impl Consume {
                 opened => return opened,
             }
         }
+    }
+
+    pub(super) fn print_gap(&self, output: &mut Output, gap: &Gap) -> io::Result<()> {
+        if self.gaps && self.connection.json {
+            output.json(&PrintedGap::from(gap))?;
+        } else if self.gaps {
+            output.flush()?;
+            let Gap { partition, offsets, kind, .. } = gap;
+            let (first, last) = (offsets.start, offsets.end.0 - 1);
+            say(format_args!("Partition {partition}, offsets {first} to {last}: {kind}."));
+        }
+        Ok(())
     }
 
     pub(super) fn print(&self, output: &mut Output, record: &StoredRecord) -> io::Result<()> {

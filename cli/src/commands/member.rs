@@ -69,6 +69,9 @@ impl Consume {
                     self.print(&mut output, &record).map_err(cannot_write)?;
                     printed += 1;
                 }
+                Some(Ok(Some(Event::Gap(gap)))) => {
+                    self.print_gap(&mut output, &gap).map_err(cannot_write)?;
+                }
                 Some(Ok(Some(Event::Revoking))) => commit_at = Instant::now(),
                 Some(Ok(Some(_))) | None => {}
                 Some(Ok(None)) => break,

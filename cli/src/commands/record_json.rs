@@ -1,7 +1,7 @@
 //! Records as JSON lines. Invariant: `parse` recovers every byte, null and
 //! header of what `Printed` shows.
 
-use asof_client::{Header, Record, StoredRecord};
+use asof_client::{Gap, Header, Record, StoredRecord};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use serde::{
@@ -24,6 +24,23 @@ impl Serialize for Printed<'_> {
         put_pair(&mut object, record.key.as_deref(), record.value.as_deref())?;
         object.serialize_entry("headers", &PrintedHeaders(&record.headers))?;
         object.end()
+    }
+}
+
+/// A gap as `consume --json --gaps` prints it.
+#[derive(Serialize)]
+pub struct PrintedGap<'a> {
+    topic: &'a str,
+    partition: u32,
+    offset: u64,
+    end: u64,
+    gap: String,
+}
+
+impl<'a> From<&'a Gap> for PrintedGap<'a> {
+    fn from(Gap { topic, partition, offsets, kind, .. }: &'a Gap) -> Self {
+        let (offset, end) = (offsets.start.0, offsets.end.0);
+        Self { topic, partition: *partition, offset, end, gap: kind.to_string() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The records of one generation's partitions, as one stream.
 //!
-//! Invariant: a partition's position is just past the last record handed out. Memory does not
+//! Invariant: a partition's position is just past the last record or gap handed out. Memory does not
 //! grow with the backlog, since only a few partitions catch up at once.
 
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use futures_util::{
 };
 
 use super::ConsumerBuilder;
-use crate::{Error, Reader, Reason, Refusal, Start, Stop, StoredRecord};
+use crate::{Error, Item, Reader, Reason, Refusal, Start, Stop};
 
 /// How many partitions may be opening or working off a backlog.
 const CATCHING_UP: usize = 8;
@@ -35,7 +35,7 @@ pub struct Feed {
     opened: usize,
     catching_up: usize,
     opening: FuturesUnordered<BoxFuture<'static, (usize, Result<Reader, Error>)>>,
-    readers: SelectAll<BoxStream<'static, (usize, Result<StoredRecord, Error>)>>,
+    readers: SelectAll<BoxStream<'static, (usize, Result<Item, Error>)>>,
 }
 
 impl Feed {
@@ -51,8 +51,8 @@ impl Feed {
         }
     }
 
-    /// The next record, or `None` once every partition has reached its stop. Cancel-safe.
-    pub async fn next(&mut self) -> Result<Option<StoredRecord>, Error> {
+    /// The next record or gap, or `None` once every partition has reached its stop. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<Item>, Error> {
         loop {
             while self.catching_up < CATCHING_UP && self.opened < self.lanes.len() {
                 self.open_next();
@@ -62,12 +62,14 @@ impl Feed {
                 Some((index, reader)) = self.opening.next() => {
                     self.start(index, reader.map_err(|error| self.explain(index, error))?);
                 }
-                Some((index, record)) = self.readers.next() => {
-                    let record = record.map_err(|error| self.explain(index, error))?;
-                    let (lane, next) = (&mut self.lanes[index], record.offset.plus(1));
-                    lane.position = Some(next);
-                    self.catching_up -= usize::from(next == lane.backlog_end);
-                    return Ok(Some(record));
+                Some((index, item)) = self.readers.next() => {
+                    let item = item.map_err(|error| self.explain(index, error))?;
+                    let (lane, passed) = (&mut self.lanes[index], item.offsets());
+                    lane.position = Some(passed.end);
+                    let ends_backlog =
+                        passed.start < lane.backlog_end && lane.backlog_end <= passed.end;
+                    self.catching_up -= usize::from(ends_backlog);
+                    return Ok(Some(item));
                 }
                 else => return Ok(None),
             }
@@ -103,7 +105,7 @@ impl Feed {
         lane.position = Some(reader.start());
         lane.backlog_end = reader.stop().map_or(reader.as_of(), |stop| stop.min(reader.as_of()));
         self.catching_up -= usize::from(lane.backlog_end <= reader.start());
-        self.readers.push(reader.map(move |record| (index, record)).boxed());
+        self.readers.push(reader.with_gaps().map(move |item| (index, item)).boxed());
     }
 
     /// Says which records the group has missed, if that is what went wrong.

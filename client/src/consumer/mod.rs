@@ -19,7 +19,9 @@ use asof_proto::v1;
 use parking_lot::Mutex;
 use tokio::{sync::mpsc, task::JoinHandle};
 
-use crate::{Client, Error, Reason, Refusal, Start, Stop, StoredRecord, client::Connection};
+use crate::{
+    Client, Error, Gap, Item, Reason, Refusal, Start, Stop, StoredRecord, client::Connection,
+};
 use feed::Feed;
 use session::{Grant, Session};
 
@@ -133,6 +135,8 @@ pub enum Event {
     Assigned(Vec<(String, u32)>),
     /// The next record of one of them.
     Record(StoredRecord),
+    /// The next offsets of one of them hold no record. A commit moves the pointer past them.
+    Gap(Gap),
     /// The partitions are about to be taken away. Commit now: whatever is not committed by the
     /// next call of [`Consumer::next`] is delivered again, to this member or another.
     Revoking,
@@ -202,7 +206,9 @@ impl Consumer {
             match feed.next().await? {
                 // A member with no partitions stands by for some.
                 None if self.options.stop == Stop::Never => std::future::pending().await,
-                record => Ok(record.map(Event::Record)),
+                None => Ok(None),
+                Some(Item::Record(record)) => Ok(Some(Event::Record(record))),
+                Some(Item::Gap(gap)) => Ok(Some(Event::Gap(gap))),
             }
         };
         tokio::select! {

@@ -10,7 +10,8 @@ use crate::{Client, Error, Topic};
 pub struct Batches(Reader);
 
 impl Client {
-    /// Reads from the start of a partition's log until the offset `end`.
+    /// Reads from the start of a partition's log until the offset `end`, or further if
+    /// compaction meanwhile removes a record in favour of a later one.
     pub async fn read_batches(
         &self,
         topic: &Topic,
@@ -18,7 +19,7 @@ impl Client {
         end: Offset,
     ) -> Result<Batches, Error> {
         let reader = self.reader(&topic.name, partition).topic_id(topic.id.0);
-        reader.until(Stop::Offset(end)).open().await.map(Batches)
+        reader.until(Stop::Offset(end)).open_with(true).await.map(Batches)
     }
 }
 
@@ -28,8 +29,15 @@ impl Batches {
         self.0.start
     }
 
+    /// Where the read ends, as far as is known yet. The last batch may end after that.
+    pub fn end(&self) -> Offset {
+        self.0.stop.unwrap_or_default()
+    }
+
     /// The next few batches, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Vec<Batch>>, Error> {
-        Ok(self.0.chunks.recv().await.transpose()?.map(|chunk| chunk.batches.collect()))
+        let Some(chunk) = self.0.chunks.recv().await.transpose()? else { return Ok(None) };
+        self.0.stop = chunk.until;
+        Ok(Some(chunk.batches.collect()))
     }
 }

@@ -55,14 +55,15 @@ impl Fetcher {
         client: Client,
         mut request: v1::ReadRequest,
         window_bytes: u32,
+        misses_no_key: bool,
     ) -> Result<Self, Error> {
         let traffic = Traffic::Reads { window_bytes };
         let plan = Plan { servers: client.servers(), traffic, ..client.plan() };
         let ((first, stream), server) = connect(&client, &request, plan).await?;
         request.topic_id = first.topic_id;
         let until = first.until.map(Offset);
-        request.until = first.until.map(Until::UntilOffset);
-        let cursor = Cursor { next: Offset(first.next_offset), until, as_of: Offset(first.as_of) };
+        let (next, as_of) = (Offset(first.next_offset), Offset(first.as_of));
+        let cursor = Cursor { next, until, misses_no_key, as_of };
         Ok(Self { client, request, window_bytes, cursor, server, stream, is_swollen: false })
     }
 
@@ -159,6 +160,7 @@ impl Fetcher {
 
     async fn reconnect(&mut self, servers: Vec<Server>, timeout: Duration) -> Result<(), Error> {
         self.request.from = Some(From::FromOffset(self.cursor.next.0));
+        self.request.until = self.cursor.until.map(|until| Until::UntilOffset(until.0));
         let plan = Plan { servers, traffic: self.traffic(), ..self.client.plan().within(timeout) };
         ((_, self.stream), self.server) = connect(&self.client, &self.request, plan).await?;
         Ok(())

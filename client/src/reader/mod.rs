@@ -1,9 +1,10 @@
-//! Reading one partition. Invariant: a reader yields every offset from its
-//! start once and in order, or ends with an error.
+//! Reading one partition. Invariant: a reader accounts for every offset from its
+//! start once and in order, as a record or a declared gap, or ends with an error.
 
 mod batches;
 mod cursor;
 mod fetcher;
+mod gap;
 
 use std::{
     pin::Pin,
@@ -11,8 +12,8 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use asof_proto::{Offset, limits::HTTP2_STREAM_WINDOW_BYTES, v1};
-use futures_util::Stream;
+use asof_proto::{Offset, batch, limits::HTTP2_STREAM_WINDOW_BYTES, v1};
+use futures_util::{Stream, stream};
 use tokio::{sync::mpsc, task::AbortHandle};
 use v1::read_request::{From, Until};
 
@@ -20,6 +21,7 @@ use crate::{Client, Error, StoredRecord};
 pub use batches::Batches;
 use cursor::Chunk;
 use fetcher::Fetcher;
+pub use gap::{Gap, Item};
 
 /// Where a read begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +46,8 @@ pub enum Stop {
     /// Nowhere: the reader follows the log, and waits through any outage.
     #[default]
     Never,
-    /// At the current end. Needs a quorum.
+    /// At the current end. Needs a quorum. If compaction meanwhile removes a record in favour of
+    /// one beyond that, the read goes on far enough to miss no key.
     End,
     /// Just before this offset, waiting for records that are not written yet.
     Offset(Offset),
@@ -103,6 +106,11 @@ impl ReaderBuilder {
 
     /// Finds a node, preferring the listed servers in their order, and resolves start and stop.
     pub async fn open(self) -> Result<Reader, Error> {
+        let misses_no_key = self.stop == Stop::End;
+        self.open_with(misses_no_key).await
+    }
+
+    async fn open_with(self, misses_no_key: bool) -> Result<Reader, Error> {
         let Self { client, topic, topic_id, partition, start, stop, window_bytes } = self;
         if client.has_nodes_to_learn() {
             client.describe(&topic, client.plan()).await?;
@@ -128,7 +136,7 @@ impl ReaderBuilder {
             raw: true,
             ..Default::default()
         };
-        let fetcher = Fetcher::open(client, request, window_bytes).await?;
+        let fetcher = Fetcher::open(client, request, window_bytes, misses_no_key).await?;
         let cursor = fetcher.cursor();
         let (sender, chunks) = mpsc::channel(1);
         Ok(Reader {
@@ -151,6 +159,9 @@ impl ReaderBuilder {
 /// without skipping or repeating. A reader with a [`Stop`] gives up after the
 /// client's timeout without a node that can serve it; one without waits for
 /// ever. The stream ends after its first error.
+///
+/// Offsets are consecutive unless the topic is compacted, was imported or is written by Kafka
+/// transactions. [`Self::with_gaps`] says what each missing offset was.
 #[derive(Debug)]
 pub struct Reader {
     topic: Arc<str>,
@@ -175,7 +186,7 @@ impl Reader {
         self.stop
     }
 
-    /// The offset of the next record.
+    /// The offset after the last record or gap that has been passed.
     pub fn position(&self) -> Offset {
         self.position
     }
@@ -184,26 +195,18 @@ impl Reader {
     pub fn as_of(&self) -> Offset {
         self.as_of
     }
-}
 
-impl Stream for Reader {
-    type Item = Result<StoredRecord, Error>;
+    /// The same read with its gaps, so that every offset is accounted for.
+    pub fn with_gaps(mut self) -> impl Stream<Item = Result<Item, Error>> + Send + Unpin + 'static {
+        stream::poll_fn(move |cx| self.poll_item(cx))
+    }
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    fn poll_item(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Item, Error>>> {
         loop {
             match self.chunk.as_mut().and_then(Iterator::next) {
-                Some(Ok((offset, record))) => {
-                    self.position = offset.plus(1);
-                    return Poll::Ready(Some(Ok(StoredRecord {
-                        topic: self.topic.clone(),
-                        partition: self.partition,
-                        offset,
-                        timestamp: record.timestamp,
-                        key: record.key,
-                        value: record.value,
-                        headers: record.headers,
-                        as_of: self.as_of,
-                    })));
+                Some(Ok(item)) => {
+                    self.position = item.end();
+                    return Poll::Ready(Some(Ok(self.name(item))));
                 }
                 Some(Err(refusal)) => {
                     self.chunk = None;
@@ -214,8 +217,42 @@ impl Stream for Reader {
                 None => self.chunk = None,
             }
             let Some(chunk) = ready!(self.chunks.poll_recv(cx)?) else { return Poll::Ready(None) };
-            self.as_of = chunk.as_of;
+            (self.as_of, self.stop) = (chunk.as_of, chunk.until);
             self.chunk = Some(chunk);
+        }
+    }
+
+    fn name(&self, item: batch::Item) -> Item {
+        let (topic, partition, as_of) = (self.topic.clone(), self.partition, self.as_of);
+        match item {
+            batch::Item::Gap(offsets, kind) => Item::Gap(Gap { topic, partition, offsets, kind }),
+            batch::Item::Record(offset, batch::Record { timestamp, key, value, headers }) => {
+                let record = StoredRecord {
+                    topic,
+                    partition,
+                    offset,
+                    timestamp,
+                    key,
+                    value,
+                    headers,
+                    as_of,
+                };
+                Item::Record(record)
+            }
+        }
+    }
+}
+
+impl Stream for Reader {
+    type Item = Result<StoredRecord, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            match ready!(self.poll_item(cx)?) {
+                Some(Item::Record(record)) => return Poll::Ready(Some(Ok(record))),
+                Some(Item::Gap(_)) => {}
+                None => return Poll::Ready(None),
+            }
         }
     }
 }

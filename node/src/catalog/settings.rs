@@ -17,6 +17,10 @@ enum Rule {
     OneOf(&'static [&'static str]),
     Number(RangeInclusive<i64>),
     TopicName,
+    /// A number from 0 to 1.
+    Fraction,
+    /// One or both of `compact` and `delete`, with a comma between.
+    Policies,
 }
 
 struct Setting {
@@ -38,6 +42,13 @@ pub(crate) const DEFAULT_TRAIL: &str = "asof.audit";
 const AUDIT_REQUIRED: Setting = one_of("audit.required", BOOLEAN);
 const AUDIT_TOPIC: Setting =
     Setting { name: "audit.topic", default: DEFAULT_TRAIL, rule: Rule::TopicName };
+pub(crate) const CLEANUP_POLICY: &str = "cleanup.policy";
+const POLICY: Setting = Setting { name: CLEANUP_POLICY, default: "delete", rule: Rule::Policies };
+const TOMBSTONE_MS: Setting = number("delete.retention.ms", "86400000", 0..=i64::MAX);
+const MIN_LAG_MS: Setting = number("min.compaction.lag.ms", "0", 0..=i64::MAX);
+const MAX_LAG_MS: Setting = number("max.compaction.lag.ms", "9223372036854775807", 1..=i64::MAX);
+const DIRTY_RATIO: Setting =
+    Setting { name: "min.cleanable.dirty.ratio", default: "0.5", rule: Rule::Fraction };
 const IMMUTABLE: Setting = one_of("immutable", BOOLEAN);
 const BATCH_BYTES: Setting = number("max.message.bytes", "8388608", 128..=MAX_BATCH_BYTES as i64);
 const RETENTION_MS: Setting = number("retention.ms", "-1", -1..=i64::MAX);
@@ -52,15 +63,19 @@ const TIMESTAMP_AHEAD_MS: Setting =
 /// Every commit is on a majority, so any number up to that holds.
 const MIN_INSYNC: Setting = number("min.insync.replicas", "", 1..=3);
 
-const ALL: [Setting; 16] = [
+const ALL: [Setting; 20] = [
     AUDIT_REQUIRED,
     AUDIT_TOPIC,
-    one_of("cleanup.policy", &["delete"]),
+    POLICY,
     one_of("compression.type", &["producer"]),
+    TOMBSTONE_MS,
     IMMUTABLE,
+    MAX_LAG_MS,
     BATCH_BYTES,
     TIMESTAMP_AHEAD_MS,
     TIMESTAMP_TYPE,
+    DIRTY_RATIO,
+    MIN_LAG_MS,
     MIN_INSYNC,
     RETENTION_BYTES,
     RETENTION_MS,
@@ -73,7 +88,7 @@ const ALL: [Setting; 16] = [
 
 /// A change to one of these binds every write and trim that starts after it has returned, even
 /// on a node that has not heard of it.
-const FENCED: &[Setting] = &[AUDIT_REQUIRED, AUDIT_TOPIC, IMMUTABLE, SCHEMA_VALIDATION];
+const FENCED: &[Setting] = &[AUDIT_REQUIRED, AUDIT_TOPIC, POLICY, IMMUTABLE, SCHEMA_VALIDATION];
 
 pub(crate) fn is_fenced(name: &str) -> bool {
     FENCED.iter().any(|setting| setting.name == name)
@@ -100,6 +115,29 @@ impl Retention {
     }
 }
 
+/// When a record goes in favour of a later one with its key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Compaction {
+    /// How long a tombstone stays once no replica has an earlier record of its key.
+    pub tombstone_ms: u64,
+    pub min_lag_ms: u64,
+    pub max_lag_ms: u64,
+    pub dirty_ratio: f64,
+    /// A partition is left alone until it has this much that is new, or has had any this long.
+    pub after_bytes: u64,
+    pub after_ms: u64,
+}
+
+/// The words of a `cleanup.policy`.
+pub(crate) fn policies(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim)
+}
+
+/// Whether these settings turn compaction on.
+pub(crate) fn compacts(settings: &BTreeMap<String, String>) -> bool {
+    settings.get(POLICY.name).is_some_and(|value| policies(value).any(|word| word == "compact"))
+}
+
 fn find(name: &str) -> Result<&'static Setting, Refusal> {
     ALL.iter().find(|setting| setting.name == name).ok_or_else(|| {
         let known = ALL.map(|setting| setting.name).join(", ");
@@ -123,6 +161,12 @@ pub(crate) fn check_settings(settings: &BTreeMap<String, String>) -> Result<(), 
                 }
             }
             Rule::TopicName if check_name(value).is_err() => "a topic's name".to_owned(),
+            Rule::Fraction if !value.parse().is_ok_and(|n: f64| (0.0..=1.0).contains(&n)) => {
+                "a number from 0 to 1".to_owned()
+            }
+            Rule::Policies if !policies(value).all(|word| matches!(word, "compact" | "delete")) => {
+                "delete, compact or compact,delete".to_owned()
+            }
             _ => continue,
         };
         return Err(invalid(format!("{name} must be {expected}, not {}", quoted(value))));
@@ -148,6 +192,16 @@ impl TopicRecord {
         if self.is_immutable() && self.retention().is_on() {
             let message = "an immutable topic cannot have retention.ms or retention.bytes";
             return Err(Refusal::new(Reason::Immutable, message));
+        }
+        if self.is_compacted() && self.is_immutable() {
+            let message = "an immutable topic cannot have compact in its cleanup.policy";
+            return Err(Refusal::new(Reason::Immutable, message));
+        }
+        if self.is_compacted() && self.is_trail {
+            return Err(invalid("an audit trail cannot have compact in its cleanup.policy"));
+        }
+        if self.value::<u64>(&MIN_LAG_MS) > self.value(&MAX_LAG_MS) {
+            return Err(invalid("min.compaction.lag.ms must be at most max.compaction.lag.ms"));
         }
         if self.value(&MIN_INSYNC) > Some(self.majority()) {
             return Err(invalid(format!(
@@ -200,18 +254,40 @@ impl TopicRecord {
     }
 
     /// How far ahead a timestamp may be. By default this binds only where such a record would
-    /// hold retention back.
+    /// hold retention or compaction back.
     pub(crate) fn max_timestamp_ahead_ms(&self) -> Option<i64> {
         let binds = self.settings.contains_key(TIMESTAMP_AHEAD_MS.name)
-            || self.value::<u64>(&RETENTION_MS).is_some();
+            || self.retention().max_age_ms.is_some()
+            || self.compaction().is_some_and(|compaction| compaction.min_lag_ms > 0);
         binds.then(|| self.value(&TIMESTAMP_AHEAD_MS)).flatten()
+    }
+
+    pub(crate) fn is_compacted(&self) -> bool {
+        compacts(&self.settings)
+    }
+
+    /// Whether retention and trims apply.
+    pub(crate) fn deletes(&self) -> bool {
+        policies(self.text(&POLICY)).any(|word| word == "delete")
+    }
+
+    pub(crate) fn compaction(&self) -> Option<Compaction> {
+        self.is_compacted().then_some(())?;
+        Some(Compaction {
+            tombstone_ms: self.value(&TOMBSTONE_MS)?,
+            min_lag_ms: self.value(&MIN_LAG_MS)?,
+            max_lag_ms: self.value(&MAX_LAG_MS)?,
+            dirty_ratio: self.value(&DIRTY_RATIO)?,
+            after_bytes: self.value(&SEGMENT_BYTES)?,
+            after_ms: self.value(&SEGMENT_MS)?,
+        })
     }
 
     pub(crate) fn retention(&self) -> Retention {
         // -1, which means no limit, is no unsigned number.
         Retention {
-            max_age_ms: self.value(&RETENTION_MS),
-            max_bytes: self.value(&RETENTION_BYTES),
+            max_age_ms: self.value(&RETENTION_MS).filter(|_| self.deletes()),
+            max_bytes: self.value(&RETENTION_BYTES).filter(|_| self.deletes()),
             waits_for_groups: self.value(&WAIT_FOR_GROUPS) == Some(true),
             reclaim_after_ms: self.value(&SEGMENT_MS).unwrap_or(u64::MAX),
             reclaim_after_bytes: self.value(&SEGMENT_BYTES).unwrap_or(u64::MAX),
@@ -253,12 +329,31 @@ mod tests {
             ("retention.ms", "-2"),
             ("immutable", "yes"),
             ("audit.topic", "a b"),
-            ("cleanup.policy", "compact"),
+            ("cleanup.policy", "compact,"),
+            ("cleanup.policy", "shred"),
+            ("min.cleanable.dirty.ratio", "NaN"),
+            ("max.compaction.lag.ms", "0"),
             ("unclean.leader.election.enable", "true"),
             ("min.insync.replicas", "3"),
         ] {
             assert!(check(&[refused]).unwrap_err().contains(refused.0), "{refused:?}");
         }
         assert!(check(&[("immutable", "true"), ("retention.ms", "5")]).is_err());
+    }
+
+    #[test]
+    fn the_policy_says_whether_retention_and_compaction_apply() {
+        for (policy, compacts, deletes) in
+            [("delete", false, true), ("compact", true, false), ("delete, compact", true, true)]
+        {
+            let topic = check(&[("cleanup.policy", policy), ("retention.ms", "5")]).unwrap();
+            assert_eq!(
+                (topic.compaction().is_some(), topic.retention().is_on()),
+                (compacts, deletes)
+            );
+            let immutable = check(&[("cleanup.policy", policy), ("immutable", "true")]);
+            assert_eq!(immutable.is_err(), compacts);
+        }
+        assert!(check(&[("min.compaction.lag.ms", "2"), ("max.compaction.lag.ms", "1")]).is_err());
     }
 }

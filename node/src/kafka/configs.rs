@@ -14,7 +14,10 @@ use asof_proto::{
 use super::{DEFAULT_TIMEOUT_MS, Door, each, errors::Failure, repeated};
 use crate::{
     access::{Operation, Resource},
-    catalog::topic::quoted,
+    catalog::{
+        settings::{CLEANUP_POLICY, policies},
+        topic::quoted,
+    },
     service::{Deadline, Topics},
 };
 
@@ -28,9 +31,7 @@ const LEFT_AT_DEFAULT: i8 = 5;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
-
-/// The one setting that is a list. It can hold only one value, so to append is to set.
-const CLEANUP_POLICY: &str = "cleanup.policy";
+const SUBTRACT: i8 = 3;
 
 /// Where a topic's setting comes from.
 pub(super) fn source(topic: &v1::Topic, name: &str) -> i8 {
@@ -39,9 +40,10 @@ pub(super) fn source(topic: &v1::Topic, name: &str) -> i8 {
 
 /// Kafka's number for a setting's type.
 fn type_of(name: &str, value: &str) -> i8 {
-    let [boolean, string, int, long, list] = [1, 2, 3, 5, 7];
+    let [boolean, string, int, long, double, list] = [1, 2, 3, 5, 6, 7];
     match (name, value) {
         (CLEANUP_POLICY, _) => list,
+        ("min.cleanable.dirty.ratio", _) => double,
         ("max.message.bytes" | "min.insync.replicas", _) => int,
         ("message.max.bytes" | "num.partitions", _) => int,
         (_, "true" | "false") => boolean,
@@ -59,6 +61,19 @@ pub(super) fn settings(
         None => Err(Failure::new(ErrorCode::INVALID_CONFIG, format!("{} is null", quoted(&name)))),
     };
     configs.map(valued).collect()
+}
+
+/// The one setting that is a list, with the words of `value` added or taken out.
+fn change_policy(current: &str, operation: i8, value: &str) -> String {
+    let mut words: Vec<_> = policies(current).collect();
+    for word in policies(value) {
+        if operation == SUBTRACT {
+            words.retain(|&other| other != word);
+        } else if !words.contains(&word) {
+            words.push(word);
+        }
+    }
+    words.join(",")
 }
 
 /// One resource's changes: each a name, an operation and a value.
@@ -225,7 +240,11 @@ impl Door {
         let (mut set, mut reset) = (Vec::new(), Vec::new());
         for (name, operation, value) in changes {
             match (operation, name.as_str()) {
-                (SET, _) | (APPEND, CLEANUP_POLICY) => set.push((name, value)),
+                (SET, _) => set.push((name, value)),
+                (APPEND | SUBTRACT, CLEANUP_POLICY) => {
+                    let current = topic.all_settings().remove(&name).unwrap_or_default();
+                    set.push((name, value.map(|it| change_policy(&current, operation, &it))));
+                }
                 (DELETE, _) => reset.push(name),
                 _ => {
                     let message = format!("{} can only be set or deleted", quoted(&name));

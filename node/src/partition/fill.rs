@@ -34,7 +34,7 @@ impl Fill {
             let bytes = batches.iter().map(|batch| batch.bytes().len()).sum();
             let mut body = command::begin_records(time_ms, bytes);
             for batch in batches {
-                let offset = tip.add(None, batch.count(), batch.bytes().len(), time_ms);
+                let offset = tip.add(None, batch.offset_count(), batch.bytes().len(), time_ms);
                 batch.write_stamped(&mut body, offset, i32::try_from(term.0).unwrap_or(i32::MAX));
             }
             Command::new(body.into(), Some(RecordSpan { first: at, end: tip.end, max_timestamp }))

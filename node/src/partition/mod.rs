@@ -101,7 +101,7 @@ impl Machine for Ledger {
                             format!("entry {index} starts at offset {stamped}, not {end}");
                         return Err(io::Error::other(message));
                     }
-                    state.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
+                    state.add(batch.stamp(), batch.offset_count(), batch.bytes().len(), time_ms);
                 }
                 for note in &notes {
                     let noted = note.kind.as_ref().zip(batches.get(note.batch as usize));

@@ -9,7 +9,7 @@ use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 use asof_log::LogIndex;
 use asof_proto::{
     NodeId, Offset,
-    batch::{self, Batch, BatchError},
+    batch::{self, Batch, BatchError, Item, Items},
     v1::{
         self, OffsetsRequest, OffsetsResponse, PartitionOffsets, ReadRequest, ReadResponse, Reason,
         Refusal,
@@ -40,8 +40,6 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 const RESPONSE_BYTES: usize = 1 << 20;
 const CONCURRENT_CHECKS: usize = 1024;
 
-type RecordIter = Box<dyn Iterator<Item = Result<(Offset, batch::Record), BatchError>> + Send>;
-
 struct Reader {
     node: Arc<Node>,
     caller: Caller,
@@ -53,7 +51,7 @@ struct Reader {
     cursor: Option<LogIndex>,
     batches: VecDeque<Batch>,
     /// The rest of a batch that did not fit the last response.
-    records: Option<RecordIter>,
+    records: Option<Items>,
 }
 
 impl Node {
@@ -83,7 +81,16 @@ impl Node {
                 }
             };
             let (partition, (audit_lag, audited_before)) = (target.group.partition, audit.unzip());
-            PartitionOffsets { partition, start, end, leader, audit_lag, audited_before }
+            let compacted_before = None;
+            PartitionOffsets {
+                partition,
+                start,
+                end,
+                leader,
+                audit_lag,
+                audited_before,
+                compacted_before,
+            }
         };
         let partitions = stream::iter(targets?).map(check).buffered(CONCURRENT_CHECKS);
         Ok(OffsetsResponse { partitions: partitions.collect().await })
@@ -299,7 +306,7 @@ impl Reader {
         let mut contents = ReadResponse { throttled: limit == 0, ..ReadResponse::default() };
         match self.is_raw {
             true => contents.batches = self.take_batches(limit),
-            false => contents.records = self.take_records(limit)?,
+            false => self.take_records(limit, &mut contents)?,
         }
         self.node.charge_read(&self.caller, || contents.encoded_len());
         Ok(Some(self.respond(contents)))
@@ -369,24 +376,34 @@ impl Reader {
         taken
     }
 
-    fn take_records(&mut self, limit: usize) -> Result<Vec<v1::Record>, Refusal> {
+    fn take_records(&mut self, limit: usize, out: &mut ReadResponse) -> Result<(), Refusal> {
         let corrupt = |error: BatchError| Refusal::new(Reason::Damaged, error.to_string());
-        let (mut taken, mut bytes) = (Vec::new(), 0);
+        let mut bytes = 0;
         while !self.is_done() && bytes < limit {
-            let Some(record) = self.records.as_mut().and_then(Iterator::next) else {
+            let Some(item) = self.records.as_mut().and_then(Iterator::next) else {
                 self.records = None;
                 let Some(batch) = self.batches.pop_front() else { break };
-                self.records = Some(Box::new(batch.records().map_err(corrupt)?));
+                let wanted = self.next..self.until.unwrap_or(batch.end_offset());
+                self.records = Some(batch.items(wanted).map_err(corrupt)?);
                 continue;
             };
-            let (offset, record) = record.map_err(corrupt)?;
-            if offset >= self.next {
-                let record = plain(offset, record);
-                (self.next, bytes) = (offset.plus(1), bytes + record.encoded_len());
-                taken.push(record);
+            let item = item.map_err(corrupt)?;
+            self.next = item.end();
+            match item {
+                Item::Record(offset, record) => {
+                    let record = plain(offset, record);
+                    bytes += record.encoded_len();
+                    out.records.push(record);
+                }
+                Item::Gap(Range { start, end }, kind) => {
+                    let kind = v1::GapKind::from(kind).into();
+                    let gap = v1::Gap { offset: start.0, end: end.0, kind };
+                    bytes += gap.encoded_len();
+                    out.gaps.push(gap);
+                }
             }
         }
-        Ok(taken)
+        Ok(())
     }
 }
 

@@ -144,7 +144,7 @@ fn validate(bytes: Bytes) -> Result<(Vec<Batch>, i64), BatchError> {
     let (mut batches, mut max_timestamp) = (Vec::new(), i64::MIN);
     for batch in Batch::split(bytes) {
         let batch = batch?;
-        max_timestamp = max_timestamp.max(batch.validate()?);
+        max_timestamp = max_timestamp.max(batch.validate_sparse()?);
         if batch.is_transactional() || batch.is_control() {
             return Err(BatchError::Malformed("transactions are not supported"));
         }

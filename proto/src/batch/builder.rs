@@ -2,7 +2,8 @@
 //! `count` whole records, so an uncompressed batch is finished in place.
 
 use super::{
-    Batch, BatchError, Compression, HEADER_BYTES, MAGIC, Record, Stamp, at, put, sign, varint,
+    Batch, BatchError, Compression, GapKind, HEADER_BYTES, MAGIC, Record, Stamp, at, put, sign,
+    varint,
 };
 use crate::limits::MAX_INFLATED_BYTES;
 
@@ -11,6 +12,9 @@ use crate::limits::MAX_INFLATED_BYTES;
 pub struct BatchBuilder {
     buffer: Vec<u8>,
     count: u32,
+    /// How many offsets the records and the gaps among them cover.
+    offsets: u32,
+    gap_kind: GapKind,
     base_timestamp: i64,
     max_timestamp: i64,
 }
@@ -31,23 +35,24 @@ impl BatchBuilder {
     pub fn with_capacity(capacity_bytes: usize) -> Self {
         let mut buffer = Vec::with_capacity(capacity_bytes.max(HEADER_BYTES));
         buffer.resize(HEADER_BYTES, 0);
-        Self { buffer, count: 0, base_timestamp: 0, max_timestamp: i64::MIN }
+        let gap_kind = GapKind::default();
+        Self { buffer, count: 0, offsets: 0, gap_kind, base_timestamp: -1, max_timestamp: -1 }
     }
 
     /// Adds a record.
     pub fn push(&mut self, record: &Record) {
         if self.count == 0 {
-            self.base_timestamp = record.timestamp;
+            (self.base_timestamp, self.max_timestamp) = (record.timestamp, record.timestamp);
         }
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         let timestamp_delta = self.timestamp_delta(record);
-        let body_bytes = body_bytes(record, timestamp_delta, self.count);
+        let body_bytes = body_bytes(record, timestamp_delta, self.offsets);
         let out = &mut self.buffer;
         out.reserve(varint::len(body_bytes as i64) + body_bytes);
         varint::put(out, body_bytes as i64);
         out.push(0); // The record's attributes, none of which is defined.
         varint::put(out, timestamp_delta);
-        varint::put(out, self.count.into());
+        varint::put(out, self.offsets.into());
         put_field(out, record.key.as_deref());
         put_field(out, record.value.as_deref());
         varint::put(out, record.headers.len() as i64);
@@ -56,6 +61,17 @@ impl BatchBuilder {
             put_field(out, header.value.as_deref());
         }
         self.count = self.count.saturating_add(1);
+        self.skip(1);
+    }
+
+    /// Leaves this many offsets without a record. No node takes such a batch from a producer.
+    pub fn skip(&mut self, offsets: u32) {
+        self.offsets = self.offsets.saturating_add(offsets);
+    }
+
+    /// Says why offsets were skipped. By default, they were compacted.
+    pub fn gaps_are(&mut self, kind: GapKind) {
+        self.gap_kind = kind;
     }
 
     /// How many records have been added.
@@ -70,7 +86,7 @@ impl BatchBuilder {
 
     /// What [`Self::len_bytes`] would be after pushing `record`.
     pub fn len_bytes_with(&self, record: &Record) -> usize {
-        let body_bytes = body_bytes(record, self.timestamp_delta(record), self.count);
+        let body_bytes = body_bytes(record, self.timestamp_delta(record), self.offsets);
         self.buffer.len() + varint::len(body_bytes as i64) + body_bytes
     }
 
@@ -97,27 +113,41 @@ impl BatchBuilder {
         compression: Compression,
         stamp: Option<Stamp>,
     ) -> Result<Batch, BatchError> {
-        if self.count == 0 {
+        if self.offsets == 0 {
             return Err(BatchError::Empty);
+        }
+        if self.offsets > Batch::MAX_OFFSETS {
+            return Err(BatchError::Malformed("it covers too many offsets"));
         }
         if self.buffer.len() - HEADER_BYTES > MAX_INFLATED_BYTES {
             return Err(BatchError::TooLarge { limit_bytes: MAX_INFLATED_BYTES });
         }
-        let (mut bytes, compression) = match compression.deflate(&self.buffer, HEADER_BYTES)? {
-            Some(deflated) if deflated.len() <= limit_bytes => (deflated, compression),
-            _ => (self.buffer, Compression::None),
-        };
+        let deflated = compression.deflate(&self.buffer, HEADER_BYTES)?;
+        let deflated = deflated.filter(|deflated| deflated.len() <= limit_bytes && self.count > 0);
+        let compression = if deflated.is_some() { compression } else { Compression::None };
+        let bytes = self.seal(deflated.map(|deflated| (deflated, compression)), stamp);
+        Ok(Batch { bytes: bytes.into(), compression })
+    }
+
+    /// Writes the header, before the records or before their compressed form.
+    pub(super) fn seal(
+        self,
+        deflated: Option<(Vec<u8>, Compression)>,
+        stamp: Option<Stamp>,
+    ) -> Vec<u8> {
+        let (mut bytes, compression) = deflated.unwrap_or((self.buffer, Compression::None));
+        let attributes = compression as u16 | self.gap_kind.attributes();
         let length = (bytes.len() - at::LEADER_EPOCH) as u32;
         put(&mut bytes, at::LENGTH, length.to_be_bytes());
         put(&mut bytes, at::LEADER_EPOCH, (-1i32).to_be_bytes());
         put(&mut bytes, at::MAGIC, [MAGIC]);
-        put(&mut bytes, at::ATTRIBUTES, (compression as u16).to_be_bytes());
-        put(&mut bytes, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
+        put(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
+        put(&mut bytes, at::LAST_OFFSET_DELTA, (self.offsets - 1).to_be_bytes());
         put(&mut bytes, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         put(&mut bytes, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
         put(&mut bytes, at::COUNT, self.count.to_be_bytes());
         sign(&mut bytes, stamp);
-        Ok(Batch { bytes: bytes.into(), compression })
+        bytes
     }
 
     fn timestamp_delta(&self, record: &Record) -> i64 {

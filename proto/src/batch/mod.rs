@@ -7,6 +7,7 @@
 
 mod builder;
 mod codec;
+mod gaps;
 mod partitioner;
 mod records;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use bytes::Bytes;
 use crate::Offset;
 pub use builder::BatchBuilder;
 pub use codec::Compression;
+pub use gaps::{GapKind, Item, Items};
 pub use partitioner::partition_for_key;
 pub use records::{Records, Survey};
 pub use transaction::Marker;
@@ -154,8 +156,8 @@ impl Batch {
         }
         let codec = u16::from_be_bytes(field(&bytes, at::ATTRIBUTES)) & CODEC_BITS;
         let batch = Self { compression: Compression::from_bits(codec as u8)?, bytes };
-        if batch.i32_at(at::COUNT) < 1 {
-            return Err(BatchError::Empty);
+        if batch.i32_at(at::COUNT) < 0 {
+            return Err(BatchError::Malformed("the count is negative"));
         }
         if batch.i32_at(at::LAST_OFFSET_DELTA) < 0 {
             return Err(BatchError::Malformed("the last offset delta is negative"));
@@ -194,10 +196,10 @@ impl Batch {
 
     /// The offset after the last one that the batch covers.
     pub fn end_offset(&self) -> Offset {
-        self.base_offset().plus(self.i32_at(at::LAST_OFFSET_DELTA).unsigned_abs() + 1)
+        self.base_offset().plus(self.offset_count())
     }
 
-    /// How many records the header declares. At least 1.
+    /// How many records the header declares. A producer's batch has one for each offset.
     pub fn count(&self) -> u32 {
         self.i32_at(at::COUNT).unsigned_abs()
     }
@@ -256,7 +258,9 @@ impl Batch {
         visit: impl FnMut(u32, Option<&[u8]>, Option<&[u8]>),
     ) -> Result<Survey, BatchError> {
         self.verify_checksum()?;
-        if self.i32_at(at::LAST_OFFSET_DELTA) != self.i32_at(at::COUNT) - 1 {
+        if self.count() == 0 {
+            return Err(BatchError::Empty);
+        } else if self.count() != self.offset_count() {
             return Err(BatchError::Malformed("the last offset delta disagrees with the count"));
         }
         records::validate(self, visit)

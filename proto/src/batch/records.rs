@@ -1,6 +1,8 @@
 //! Decoding. Invariant: validating and reading share one parser, so a batch
 //! that validates can always be read.
 
+use std::ops::Range;
+
 use bytes::{Buf, Bytes};
 
 use super::{
@@ -9,6 +11,7 @@ use super::{
 };
 use crate::Offset;
 
+const DISORDERED: BatchError = Malformed("the offset deltas do not rise within the batch");
 const TRAILING: BatchError = Malformed("bytes follow the last record");
 
 /// The records of a [`Batch`], with their offsets. Ends after the first error.
@@ -17,13 +20,17 @@ pub struct Records {
     rest: Bytes,
     remaining: u32,
     base: Offset,
+    /// The offset deltas that the remaining records may have.
+    deltas: Range<u32>,
     clock: Clock,
 }
 
 impl Records {
     pub(super) fn new(batch: &Batch) -> Result<Self, BatchError> {
+        let payload = batch.bytes.slice(HEADER_BYTES..);
         Ok(Self {
-            rest: batch.compression.inflate(batch.bytes.slice(HEADER_BYTES..))?,
+            rest: if batch.count() == 0 { payload } else { batch.compression.inflate(payload)? },
+            deltas: 0..batch.offset_count(),
             remaining: batch.count(),
             base: batch.base_offset(),
             clock: if batch.has(LOG_APPEND_TIME_BIT) {
@@ -44,6 +51,7 @@ impl Records {
         if self.remaining == 0 && !cursor.is_empty() {
             return Err(TRAILING);
         }
+        take_delta(&mut self.deltas, raw.offset_delta)?;
         let offset = self.base.plus(raw.offset_delta);
         let timestamp = self.clock.timestamp(raw.timestamp_delta);
         let record =
@@ -72,6 +80,12 @@ pub struct Survey {
     pub plain_bytes: usize,
     /// The size of the largest, uncompressed.
     pub largest_record_bytes: usize,
+    /// The index of the first whose key is null.
+    pub first_null_key: Option<u32>,
+}
+
+fn take_delta(left: &mut Range<u32>, delta: u32) -> Result<(), BatchError> {
+    left.contains(&delta).then(|| left.start = delta + 1).ok_or(DISORDERED)
 }
 
 pub(super) fn validate(
@@ -80,16 +94,22 @@ pub(super) fn validate(
 ) -> Result<Survey, BatchError> {
     let records = Records::new(batch)?;
     let mut cursor = &records.rest[..];
-    let mut survey =
-        Survey { max_timestamp: i64::MIN, plain_bytes: cursor.len(), largest_record_bytes: 0 };
-    for expected in 0..records.remaining {
+    let mut deltas = records.deltas.clone();
+    let mut survey = Survey {
+        max_timestamp: i64::MIN,
+        plain_bytes: cursor.len(),
+        largest_record_bytes: 0,
+        first_null_key: None,
+    };
+    for index in 0..records.remaining {
         let before = cursor.len();
         let raw = take_record(&mut cursor, |_, _| {})?;
         survey.largest_record_bytes = survey.largest_record_bytes.max(before - cursor.len());
-        if raw.offset_delta != expected {
-            return Err(Malformed("the offset deltas do not count up from 0"));
+        take_delta(&mut deltas, raw.offset_delta)?;
+        if raw.key.is_none() {
+            survey.first_null_key.get_or_insert(index);
         }
-        visit(expected, raw.key, raw.value);
+        visit(index, raw.key, raw.value);
         survey.max_timestamp =
             survey.max_timestamp.max(records.clock.timestamp(raw.timestamp_delta));
     }

@@ -34,12 +34,7 @@ impl Replica {
         if through.is_some() && through <= log.purged().map(|purged| purged.index) {
             return Ok(());
         }
-        let membership = tokio::select! {
-            biased;
-            index = self.restate(term) => index.ok_or(NoQuorum::Unconfirmed)?,
-            () = self.not_leading() => return Err(NoQuorum::Unconfirmed),
-        };
-        self.apply_whole_log().await?;
+        let membership = self.roll(term).await?;
         let latest = LogIndex(membership.0.saturating_sub(1));
         let through = log.id_at(through.map_or(latest, |through| through.min(latest)));
         let fold = self.0.applier.fold_command(through.ok_or(NoQuorum::Unconfirmed)?);
@@ -48,6 +43,18 @@ impl Replica {
             NoQuorum::Unconfirmed
         })?;
         self.propose(term, fold).await?.committed().await.map(drop).ok_or(NoQuorum::Unconfirmed)
+    }
+
+    /// Has every replica start a segment, so that dropping the log before it frees all of its
+    /// space. Gives the segment's first index, once the whole log is applied. It may be called
+    /// only as [`Self::fold`] may.
+    pub async fn roll(&self, term: Term) -> Result<LogIndex, NoQuorum> {
+        let membership = tokio::select! {
+            biased;
+            index = self.restate(term) => index.ok_or(NoQuorum::Unconfirmed)?,
+            () = self.not_leading() => return Err(NoQuorum::Unconfirmed),
+        };
+        self.apply_whole_log().await.map(|()| membership)
     }
 
     /// Commits the membership again, and gives its index.

@@ -149,7 +149,7 @@ impl Archive {
             while let Some(batch) = file.next().with_context(|| format!("at offset {next}"))? {
                 ensure!(batch.base_offset().0 == next, "the batch for offset {next} is missing");
                 hash.update(batch.bytes());
-                on_records(batch.count().into());
+                on_records(batch.offset_count().into());
                 next = batch.end_offset().0;
             }
             ensure!(next == span.end, "it ends at offset {next}, not {}", span.end);

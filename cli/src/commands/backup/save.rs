@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::Result;
 use asof_client::{Client, Offset, PartitionOffsets, Pointer, Reason, Topic};
-use asof_proto::batch::{Batch, BatchBuilder};
+use asof_proto::batch::Batch;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::{task::block_in_place, time::sleep};
@@ -245,7 +245,7 @@ async fn save_partition(
         loop {
             match batches.next().await {
                 Ok(Some(some)) => {
-                    let reached = block_in_place(|| write(&mut file, some, next, end))?;
+                    let reached = block_in_place(|| write(&mut file, some, next, batches.end()))?;
                     bar.inc(reached.0 - next.0);
                     next = reached;
                 }
@@ -269,7 +269,7 @@ async fn save_partition(
     }
 }
 
-/// Writes the records from `next` on, in the batches that begin before `end`. Returns their end.
+/// Writes what the batches hold from `next` to `end`. Returns where that ends.
 fn write(
     file: &mut DraftFile,
     batches: Vec<Batch>,
@@ -278,16 +278,9 @@ fn write(
 ) -> Result<Offset> {
     let mut bytes = Vec::new();
     for batch in batches.into_iter().filter(|batch| batch.base_offset() < end) {
-        if batch.base_offset() < next {
-            // What has been trimmed must not live on in a backup.
-            let mut kept = BatchBuilder::new();
-            for record in batch.records()?.skip((next.0 - batch.base_offset().0) as usize) {
-                kept.push(&record?.1);
-            }
-            kept.finish(batch.compression(), None)?.write_stamped(&mut bytes, next, 0);
-        } else {
-            bytes.extend_from_slice(batch.bytes());
-        }
+        // What has been trimmed must not live on in a backup.
+        let batch = batch.within(next..end)?;
+        bytes.extend_from_slice(batch.bytes());
         next = batch.end_offset();
     }
     file.write(&bytes)?;
