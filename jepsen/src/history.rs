@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::check::Anomaly;
+use crate::{check::Anomaly, workloads};
 
 /// Names an operation: the position of its invocation in the history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -99,6 +99,8 @@ pub enum Call {
         /// The nodes that run, and that clients can reach, all the while.
         reachable: Vec<u32>,
     },
+    /// An operation of a workload that has its own checker.
+    Workload(workloads::Call),
 }
 
 /// One record, as a reader saw it.
@@ -190,6 +192,8 @@ pub enum Reply {
     },
     /// A commit is done, or a fault or an outage is over.
     Over,
+    /// The answer to a workload's own operation.
+    Workload(workloads::Reply),
 }
 
 /// A fact about the run that is not an operation.
@@ -201,6 +205,11 @@ pub enum Note {
     Setup {
         /// For each partition, the nodes that hold a replica.
         replicas: Vec<Vec<u32>>,
+    },
+    /// This workload runs too, and its checker must judge it.
+    Workload {
+        /// Which one.
+        workload: workloads::Workload,
     },
     /// One step of a fault.
     Action {

@@ -4,7 +4,8 @@
 //! [`payload`]s, and leaves a [`history`]. [`check`] judges the history and
 //! [`report`] draws it. These five use no I/O and no clock. [`run`] does all
 //! this to real processes, and a [`campaign`] is many runs. [`sim`] does it to
-//! the real node logic on simulated time, network and disks.
+//! the real node logic on simulated time, network and disks. Both also run the
+//! [`workloads`] that have topics and checkers of their own.
 
 pub mod campaign;
 pub mod check;
@@ -15,3 +16,4 @@ pub mod run;
 pub mod schedule;
 pub mod sim;
 mod trail;
+pub mod workloads;

@@ -21,6 +21,7 @@ use asof_jepsen::{
     history::History,
     run::{self, Options, Sandbox},
     schedule::Shape,
+    workloads::Workloads,
 };
 use clap::{Args, Parser, Subcommand, builder::RangedU64ValueParser};
 
@@ -97,6 +98,9 @@ struct Common {
     /// The shapes of fault, separated by commas [default: all]
     #[arg(long, value_delimiter = ',')]
     shapes: Vec<Shape>,
+    /// The workloads beside the plain log's, separated by commas, or `none`
+    #[arg(long, default_value_t = Workloads::all())]
+    workloads: Workloads,
     /// Fail, rather than skip shapes, if root or a tool is missing
     #[arg(long)]
     require_root: bool,
@@ -140,7 +144,7 @@ impl Common {
             None => tempfile::Builder::new().prefix("asof-jepsen-").tempdir()?.keep(),
         };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let Self { partitions, pace, patience, .. } = self;
+        let Self { partitions, workloads, pace, patience, .. } = self;
         Ok(Options {
             binary,
             dir,
@@ -149,6 +153,7 @@ impl Common {
             replicas: 3,
             partitions,
             shapes,
+            workloads,
             faults: 0,
             pace,
             patience,

@@ -7,7 +7,10 @@
 
 use std::sync::LazyLock;
 
-use asof_proto::v1::{Header, Record};
+use asof_proto::{
+    batch::{self, Batch, BatchBuilder, BatchError, Compression, Stamp},
+    v1::{Header, Record},
+};
 use bytes::Bytes;
 use rand::{Rng, SeedableRng, rngs::Xoshiro256PlusPlus};
 
@@ -72,6 +75,29 @@ pub fn identify(found: &Record) -> Seen {
     let altered =
         found.key != sent.key || found.value != sent.value || found.headers != sent.headers;
     Seen { offset: found.offset, value, altered }
+}
+
+/// The same records in Kafka's format.
+pub fn batch(values: &[Value], codec: Compression, stamp: Stamp) -> Result<Batch, BatchError> {
+    let mut builder = BatchBuilder::new();
+    for Record { key, value, headers, .. } in values.iter().copied().map(record) {
+        let headers =
+            headers.into_iter().map(|h| batch::Header { key: h.key, value: h.value }).collect();
+        builder.push(&batch::Record { timestamp: 1, key, value, headers });
+    }
+    builder.finish(codec, Some(stamp))
+}
+
+/// Checks a batch, and identifies each of its records.
+pub fn identify_batch(batch: &Batch) -> Result<Vec<Seen>, BatchError> {
+    batch.verify_checksum()?;
+    let mut seen = Vec::new();
+    for record in batch.records()? {
+        let (offset, batch::Record { key, value, headers, .. }) = record?;
+        let headers = headers.into_iter().map(|h| Header { key: h.key, value: h.value }).collect();
+        seen.push(identify(&Record { key, value, headers, timestamp: None, offset: offset.0 }));
+    }
+    Ok(seen)
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use asof_jepsen::{
     report,
     sim::{self, Setup, Totals},
+    workloads::Workloads,
 };
 use clap::{ArgGroup, Args};
 
@@ -29,6 +30,9 @@ pub struct Arguments {
     /// How many seeds run side by side
     #[arg(long, default_value_t = 1, value_parser = count(256), conflicts_with = "seed")]
     jobs: usize,
+    /// The workloads beside the plain log's, separated by commas, or `none` [default: the seed's]
+    #[arg(long)]
+    workloads: Option<Workloads>,
     /// Where the history and report go [default: a new temporary directory]
     #[arg(long, conflicts_with = "seeds")]
     dir: Option<PathBuf>,
@@ -40,14 +44,20 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(self) -> Result<bool> {
+        let workloads = self.workloads.as_ref();
         match self.seed {
-            Some(seed) => run_one(seed, self.dir, self.logs),
-            None => run_many(self.seeds.unwrap_or_default(), self.jobs),
+            Some(seed) => run_one(seed, workloads, self.dir, self.logs),
+            None => run_many(self.seeds.unwrap_or_default(), workloads, self.jobs),
         }
     }
 }
 
-fn run_one(seed: u64, dir: Option<PathBuf>, logs: Option<String>) -> Result<bool> {
+fn run_one(
+    seed: u64,
+    workloads: Option<&Workloads>,
+    dir: Option<PathBuf>,
+    logs: Option<String>,
+) -> Result<bool> {
     let dir = match dir {
         Some(dir) => dir,
         None => tempfile::Builder::new().prefix("asof-sim-").tempdir()?.keep(),
@@ -58,14 +68,13 @@ fn run_one(seed: u64, dir: Option<PathBuf>, logs: Option<String>) -> Result<bool
         "simulated seed {seed} (nodes: {nodes}, replicas: {replicas}, partitions: {partitions})"
     );
     tell(format_args!("{title}, in {dir:?}"));
+    let run = || sim::run_with(seed, workloads);
     let outcome = match logs {
-        Some(filter) => {
-            sim::with_logs(File::create(dir.join("nodes.log"))?, &filter, || sim::run(seed))?
-        }
-        None => sim::run(seed)?,
+        Some(filter) => sim::with_logs(File::create(dir.join("nodes.log"))?, &filter, run)?,
+        None => run()?,
     };
     let (history, verdict) = (&outcome.history, &outcome.verdict);
-    let (page, command) = (dir.join("report.html"), sim::command(seed));
+    let (page, command) = (dir.join("report.html"), repeat(seed, workloads));
     fs::write(dir.join("history.jsonl"), history.to_json_lines())?;
     fs::write(&page, report::html(&title, &command, history, verdict))?;
     let mut totals = Totals::default();
@@ -79,8 +88,8 @@ fn run_one(seed: u64, dir: Option<PathBuf>, logs: Option<String>) -> Result<bool
     )
 }
 
-fn run_many(seeds: Range<u64>, jobs: usize) -> Result<bool> {
-    let totals = sim::campaign(seeds, jobs, |seed, outcome, totals| {
+fn run_many(seeds: Range<u64>, workloads: Option<&Workloads>, jobs: usize) -> Result<bool> {
+    let totals = sim::campaign(seeds, workloads, jobs, |seed, outcome, totals| {
         if let Some(first) = outcome.verdict.findings.first() {
             tell(format_args!("seed {seed} FAILED, {}: {:?}", first.anomaly, first.message));
         }
@@ -88,9 +97,13 @@ fn run_many(seeds: Range<u64>, jobs: usize) -> Result<bool> {
             tell(format_args!("{} seeds, {} failed", totals.seeds, totals.failed.len()));
         }
     })?;
-    let repeat = |&seed: &u64| format!("repeat: {}\n", sim::command(seed));
-    let repeats: String = totals.failed.iter().map(repeat).collect();
+    let line = |&seed: &u64| format!("repeat: {}\n", repeat(seed, workloads));
+    let repeats: String = totals.failed.iter().map(line).collect();
     conclude(format_args!("{totals}{repeats}"), totals.failed.is_empty())
+}
+
+fn repeat(seed: u64, workloads: Option<&Workloads>) -> String {
+    sim::command(seed) + &workloads.map(|it| format!(" --workloads {it}")).unwrap_or_default()
 }
 
 fn range(text: &str) -> Result<Range<u64>, &'static str> {

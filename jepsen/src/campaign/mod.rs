@@ -7,7 +7,7 @@
 mod ledger;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     env, fmt,
     fs::{self, File},
     path::{Path, PathBuf},
@@ -30,6 +30,7 @@ const LAYOUTS: [(u32, u32); 4] = [(3, 3), (5, 5), (3, 3), (5, 3)];
 
 /// Runs of one round each, from `base`'s seed on, until they hold `faults`
 /// faults and `least` of each of its shapes. Their directories are inside `base`'s.
+/// Each has half of its workloads, and every layout gets each half in turn.
 pub fn plan(base: &Options, faults: usize, least: usize) -> Vec<Options> {
     let mut counts: BTreeMap<Shape, usize> = base.shapes.iter().map(|&shape| (shape, 0)).collect();
     let mut runs = Vec::new();
@@ -42,7 +43,8 @@ pub fn plan(base: &Options, faults: usize, least: usize) -> Vec<Options> {
         // What small clusters cannot have, large ones have twice.
         let mut shapes = base.shapes.clone();
         shapes.extend(base.shapes.iter().filter(|shape| !shape.fits(3)));
-        let run = round(base, nth, nodes, replicas, shapes);
+        let workloads = base.workloads.share(nth + nth / LAYOUTS.len() as u64, 2);
+        let run = Options { workloads, ..round(base, nth, nodes, replicas, shapes) };
         run.schedule().iter().for_each(|fault| *counts.entry(fault.shape).or_default() += 1);
         runs.push(run);
     }
@@ -51,7 +53,8 @@ pub fn plan(base: &Options, faults: usize, least: usize) -> Vec<Options> {
 }
 
 /// Each of `base`'s shapes once: on three nodes if it fits and does not need a
-/// larger minority to differ from another shape, and else on five.
+/// larger minority to differ from another shape, and else on five. Each of
+/// its workloads is in one of the runs.
 pub fn smoke(base: &Options) -> Vec<Options> {
     use Shape::{KillMinority, PacketSplit, PauseMinority, Split};
     let large = |shape: &Shape| {
@@ -64,7 +67,10 @@ pub fn smoke(base: &Options) -> Vec<Options> {
         round(base, 1, 3, 3, first.into()),
         round(base, 2, 5, 5, on_five),
     ];
-    runs.into_iter().filter(|run| run.faults > 0).collect()
+    let mut runs: Vec<_> = runs.into_iter().filter(|run| run.faults > 0).collect();
+    let shares = runs.len() as u64;
+    runs.iter_mut().for_each(|run| run.workloads = base.workloads.share(run.seed, shares));
+    runs
 }
 
 fn round(base: &Options, nth: u64, nodes: u32, replicas: u32, shapes: Vec<Shape>) -> Options {
@@ -169,11 +175,11 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:<28}{:>10}{:>10}{:>10}", "", "3 nodes", "5 nodes", "all")?;
+        writeln!(f, "{:<48}{:>10}{:>10}{:>10}", "", "3 nodes", "5 nodes", "all")?;
         let mut row = |name: &str, count: &dyn Fn(&Summary) -> u64| {
             let on =
                 |nodes| self.runs.iter().filter(|run| run.nodes == nodes).map(count).sum::<u64>();
-            writeln!(f, "{name:<28}{:>10}{:>10}{:>10}", on(3), on(5), on(3) + on(5))
+            writeln!(f, "{name:<48}{:>10}{:>10}{:>10}", on(3), on(5), on(3) + on(5))
         };
         for shape in Shape::ALL {
             row(shape.name(), &|run| run.faults.get(shape.name()).copied().unwrap_or(0))?;
@@ -193,6 +199,10 @@ impl fmt::Display for Tally {
         row("trims", &|run| run.evidence.trims)?;
         row("audit entries", &|run| run.evidence.audit_entries)?;
         row("operations linearized", &|run| run.evidence.linearized)?;
+        let counted = self.runs.iter().flat_map(|run| run.evidence.workloads.keys());
+        for what in counted.collect::<BTreeSet<_>>() {
+            row(what, &|run| run.evidence.workloads.get(what).copied().unwrap_or(0))?;
+        }
         for run in self.runs.iter().filter(|run| !run.anomalies.is_empty()) {
             let names: Vec<_> = run.anomalies.keys().map(ToString::to_string).collect();
             writeln!(f, "seed {} failed: {}", run.seed, names.join(", "))?;
@@ -206,6 +216,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::workloads::{Workload, Workloads};
 
     fn base(shapes: &[Shape]) -> Options {
         Options {
@@ -216,6 +227,7 @@ mod tests {
             replicas: 3,
             partitions: 3,
             shapes: shapes.into(),
+            workloads: Workloads::all(),
             faults: 0,
             pace: Duration::ZERO,
             patience: Duration::ZERO,
@@ -240,6 +252,17 @@ mod tests {
     #[test]
     fn a_campaign_of_a_shape_that_needs_five_nodes_has_no_empty_run() {
         assert!(plan(&base(&[Shape::Ring]), 5, 1).iter().map(|run| run.nodes).eq([5, 5, 5]));
+    }
+
+    #[test]
+    fn every_workload_is_in_smoke_once_and_in_a_campaign_on_every_layout() {
+        let (smoke, campaign) = (smoke(&base(Shape::ALL)), plan(&base(Shape::ALL), 1, 8));
+        for workload in Workload::ALL {
+            let has_it = |run: &&Options| run.workloads.0.contains(workload);
+            assert_eq!(smoke.iter().filter(has_it).count(), 1);
+            let layouts = campaign.iter().filter(has_it).map(|run| (run.nodes, run.replicas));
+            assert_eq!(layouts.collect::<BTreeSet<_>>(), LAYOUTS.into());
+        }
     }
 
     #[test]

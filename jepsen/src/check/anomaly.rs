@@ -57,6 +57,36 @@ pub enum Anomaly {
     AuditOutOfOrder,
     /// An audit entry stands for a record that was not committed there in those bytes.
     FalseAuditEntry,
+    /// An input has two decisions, or two committed transactions consumed it.
+    DecidedTwice,
+    /// A pointer has passed an input that has no decision.
+    Undecided,
+    /// A worker or a producer committed after it had been fenced.
+    Zombie,
+    /// A decision relies on offsets that hold nothing.
+    UncommittedInput,
+    /// An output of a committed decision is not in its topic.
+    LostOutput,
+    /// An output is in its topic twice.
+    DuplicateOutput,
+    /// The lineage of a record, or a group's list of decisions, is not what happened.
+    FalseLineage,
+    /// A cut lacks something that was committed before it was asked for.
+    StaleCut,
+    /// A cut holds an output without its inputs.
+    TornCut,
+    /// A cut was not the same each time that it was read.
+    UnstableCut,
+    /// A transaction's record was read before its commit was asked for.
+    PrecommittedRead,
+    /// Committed transactions read from one another in a circle.
+    Cycle,
+    /// Only some of a transaction's records and offsets took effect.
+    TornTransaction,
+    /// A group's offset is one that no transaction had committed.
+    StrayOffset,
+    /// A transaction is still open, long after healing and its timeout.
+    HungTransaction,
     /// No order of the operations agrees with both their answers and real time.
     NotLinearizable,
     /// The linearizability search ran out of steps.
@@ -97,6 +127,21 @@ impl fmt::Display for Anomaly {
             Self::AuditedTwice => "audited twice",
             Self::AuditOutOfOrder => "audit out of order",
             Self::FalseAuditEntry => "false audit entry",
+            Self::DecidedTwice => "decided twice",
+            Self::Undecided => "undecided",
+            Self::Zombie => "zombie",
+            Self::UncommittedInput => "uncommitted input",
+            Self::LostOutput => "lost output",
+            Self::DuplicateOutput => "duplicate output",
+            Self::FalseLineage => "false lineage",
+            Self::StaleCut => "stale cut",
+            Self::TornCut => "torn cut",
+            Self::UnstableCut => "unstable cut",
+            Self::PrecommittedRead => "precommitted read",
+            Self::Cycle => "cycle",
+            Self::TornTransaction => "torn transaction",
+            Self::StrayOffset => "stray offset",
+            Self::HungTransaction => "hung transaction",
             Self::NotLinearizable => "not linearizable",
             Self::Inconclusive => "inconclusive",
             Self::NoProgress => "no progress",
@@ -155,8 +200,10 @@ impl Invariant {
     pub fn broken_by(self) -> &'static [Anomaly] {
         use Anomaly::*;
         match self {
-            Self::TruthAdvancesOnlyOnSuccess => &[Ghost, AbortedRead, LostWrite],
-            Self::FailurePausesTime => &[LostWrite, Unseen, NoProgress],
+            Self::TruthAdvancesOnlyOnSuccess => {
+                &[Ghost, AbortedRead, LostWrite, PrecommittedRead, Cycle, TornTransaction]
+            }
+            Self::FailurePausesTime => &[LostWrite, Unseen, NoProgress, HungTransaction],
             Self::PublishedRecordsAreImmutable => &[InconsistentOffsets, OverTrimmed],
             Self::CorrectnessBeatsFreshness => {
                 &[PollSkip, BackwardPoll, BackwardSend, PointerAhead, Unrepaired]

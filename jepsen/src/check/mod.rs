@@ -23,7 +23,10 @@ pub use anomaly::{Anomaly, Invariant};
 use facts::Facts;
 use serde::{Deserialize, Serialize};
 
-use crate::history::{Event, History, Note};
+use crate::{
+    history::{Event, History, Note},
+    workloads::Judge,
+};
 
 /// What a run must show, and how much doubt its clock allows.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +60,7 @@ pub struct Finding {
 }
 
 /// How much the checkers had to go on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evidence {
     /// Batches acknowledged.
@@ -91,6 +94,9 @@ pub struct Evidence {
     /// Entries of audit trails, each compared with its record.
     #[serde(default)]
     pub audit_entries: u64,
+    /// What the checkers of the other workloads examined, by name.
+    #[serde(default)]
+    pub workloads: BTreeMap<String, u64>,
 }
 
 /// The result of checking a history.
@@ -123,7 +129,7 @@ impl Verdict {
     }
 
     /// Counts an anomaly, and builds its finding if it is among the first.
-    fn add(&mut self, anomaly: Anomaly, finding: impl FnOnce() -> Finding) {
+    pub(crate) fn add(&mut self, anomaly: Anomaly, finding: impl FnOnce() -> Finding) {
         let count = self.counts.entry(anomaly).or_default();
         *count += 1;
         if *count <= Self::FINDINGS_OF_A_KIND {
@@ -136,10 +142,11 @@ impl Verdict {
 pub fn check(history: &History, standard: &Standard) -> Verdict {
     let mut verdict = Verdict::default();
     let mut layout: &[Vec<u32>] = &[];
-    let mut healed_at = None;
+    let (mut healed_at, mut workloads) = (None, Vec::new());
     for (at, note) in history.notes() {
         match note {
             Note::Setup { replicas } => layout = replicas,
+            &Note::Workload { workload } => workloads.push(workload),
             Note::Healed => healed_at = Some(at),
             Note::Action { .. } | Note::AuditRequired { .. } | Note::Trail { .. } => {}
             &Note::Violation { anomaly, ref message } => verdict.add(anomaly, || Finding {
@@ -168,6 +175,10 @@ pub fn check(history: &History, standard: &Standard) -> Verdict {
         linear::check(&facts, standard, &mut verdict);
         progress::check(&facts, replicas, healed_at, standard, &mut verdict);
     }
+    for workload in workloads {
+        let operations = &operations;
+        workload.check(&mut Judge { workload, history, operations, verdict: &mut verdict });
+    }
     verdict.findings.sort_by_key(|finding| finding.anomaly);
     verdict
 }
@@ -185,6 +196,9 @@ impl fmt::Display for Verdict {
                 "{} audit entries compared with their records",
                 self.evidence.audit_entries
             )?;
+        }
+        for (what, times) in &self.evidence.workloads {
+            writeln!(f, "{times:>6} {what}")?;
         }
         for finding in &self.findings {
             let count = self.counts.get(&finding.anomaly).copied().unwrap_or(1);

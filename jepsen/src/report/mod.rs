@@ -56,6 +56,7 @@ fn client_call(op: &Operation<'_>) -> Option<&'static str> {
         Call::Commit { .. } => "commit",
         Call::Pointer => "pointer",
         Call::FinalRead => "final read",
+        Call::Workload(call) => call.workload().name(),
         Call::Fault { .. } | Call::Outage { .. } => return None,
     })
 }
@@ -130,6 +131,9 @@ impl Page<'_> {
                 "<tr><td>{name}<td class={class}>{word}<td>{evidence}<td>{}",
                 anomalies.join(", ")
             )?;
+        }
+        for (what, times) in &self.verdict.evidence.workloads {
+            writeln!(f, "<tr><td colspan=2><td colspan=2>{}: {times}", Text(what))?;
         }
         writeln!(f, "</table>")
     }

@@ -11,9 +11,8 @@ use asof_kafka::{
     produce,
 };
 use asof_proto::{
-    batch::{self, Batch, BatchBuilder, Compression, Stamp, next_sequence},
+    batch::{Batch, Compression, Stamp, next_sequence},
     limits::MAX_MESSAGE_BYTES,
-    v1,
 };
 use bytes::Bytes;
 use rand::{RngExt, seq::IndexedRandom};
@@ -30,7 +29,7 @@ use super::{
 };
 use crate::{
     check::Anomaly,
-    history::{Call, Note, Reply, Seen, Step, Value},
+    history::{Call, Note, Reply, Seen, Step},
     payload,
 };
 
@@ -38,10 +37,10 @@ const ROUNDS_A_SESSION: usize = 20;
 const ANSWER: Duration = Duration::from_secs(1);
 const LATEST: i64 = -1;
 
-struct Connection(TcpStream);
+pub struct Connection(TcpStream);
 
 impl Connection {
-    async fn open(load: &Load, node: u32) -> Result<Self> {
+    pub async fn open(load: &Load, node: u32) -> Result<Self> {
         let address = &load.kafka_addresses[node as usize - 1];
         let socket = timeout(ANSWER, TcpStream::connect(address)).await??;
         socket.set_nodelay(true)?;
@@ -53,12 +52,23 @@ impl Connection {
         Ok(self.0.write_all(&frame.into_bytes()).await?)
     }
 
-    async fn receive<R: Request>(&mut self, id: i32) -> Result<R::Response> {
+    /// Sends a request that has its size, and returns the response without its own.
+    pub async fn exchange(&mut self, frame: &[u8]) -> Result<Bytes> {
+        self.0.write_all(frame).await?;
+        self.next_frame().await
+    }
+
+    async fn next_frame(&mut self) -> Result<Bytes> {
         let size = self.0.read_u32().await? as usize;
         ensure!(size <= MAX_MESSAGE_BYTES, "a response of {size} bytes");
         let mut frame = vec![0; size];
         self.0.read_exact(&mut frame).await?;
-        let (answered, response) = decode_response::<R>(frame.into(), R::KEY.newest_by_name())?;
+        Ok(frame.into())
+    }
+
+    async fn receive<R: Request>(&mut self, id: i32) -> Result<R::Response> {
+        let frame = self.next_frame().await?;
+        let (answered, response) = decode_response::<R>(frame, R::KEY.newest_by_name())?;
         ensure!(answered == id, "the response to request {answered} came in place of {id}");
         Ok(response)
     }
@@ -109,7 +119,8 @@ async fn producer_session(load: &Load, habits: &mut Habits) -> Result<()> {
         for _ in 0..habits.dice.random_range(1..=3) {
             let (count, large) = habits.batch();
             let values = load.recorder.values(count, large);
-            let bytes = encode(&values, if large { Compression::None } else { codec }, stamp)?;
+            let codec = if large { Compression::None } else { codec };
+            let bytes = payload::batch(&values, codec, stamp)?.into_bytes();
             stamp.sequence = next_sequence(stamp.sequence, count as u32);
             let pending = load.recorder.invoke(actor, Call::Append { values });
             let last_error = "no answer".into();
@@ -291,34 +302,10 @@ async fn records(
     }))
 }
 
-fn encode(values: &[Value], codec: Compression, stamp: Stamp) -> Result<Bytes> {
-    let mut builder = BatchBuilder::new();
-    for &value in values {
-        let v1::Record { key, value, headers, .. } = payload::record(value);
-        let headers =
-            headers.into_iter().map(|h| batch::Header { key: h.key, value: h.value }).collect();
-        builder.push(&batch::Record { timestamp: 1, key, value, headers });
-    }
-    Ok(builder.finish(codec, Some(stamp))?.into_bytes())
-}
-
 fn decode(bytes: Bytes) -> Result<Vec<Seen>> {
     let mut seen = Vec::new();
     for batch in Batch::split(bytes) {
-        let batch = batch?;
-        batch.verify_checksum()?;
-        for record in batch.records()? {
-            let (offset, batch::Record { key, value, headers, .. }) = record?;
-            let headers =
-                headers.into_iter().map(|h| v1::Header { key: h.key, value: h.value }).collect();
-            seen.push(payload::identify(&v1::Record {
-                key,
-                value,
-                headers,
-                timestamp: None,
-                offset: offset.0,
-            }));
-        }
+        seen.extend(payload::identify_batch(&batch?)?);
     }
     Ok(seen)
 }

@@ -16,6 +16,7 @@ mod proxy;
 mod recorder;
 mod sandbox;
 mod testbed;
+mod venue;
 mod watch;
 mod workload;
 
@@ -40,6 +41,7 @@ use crate::{
     history::Note,
     report,
     schedule::{Fault, Shape, World, schedule},
+    workloads::{Company, Workloads},
 };
 
 const TOPIC: &str = "jepsen";
@@ -67,6 +69,8 @@ pub struct Options {
     pub partitions: u32,
     /// One round of the schedule.
     pub shapes: Vec<Shape>,
+    /// Those that run beside the plain log's clients.
+    pub workloads: Workloads,
     /// How many faults in all.
     pub faults: usize,
     /// The mean time between one client's requests.
@@ -83,11 +87,11 @@ impl Options {
 
     /// The arguments of `asof-jepsen` that repeat the schedule.
     pub fn arguments(&self) -> Vec<String> {
-        let Self { seed, nodes, replicas, partitions, faults, .. } = self;
+        let Self { seed, nodes, replicas, partitions, faults, workloads, .. } = self;
         let (pace, patience) = (self.pace.as_millis(), self.patience.as_millis());
         let mut line = format!(
             "run --seed {seed} --nodes {nodes} --replicas {replicas} --partitions {partitions} \
-             --faults {faults} --pace {pace}ms --patience {patience}ms"
+             --faults {faults} --pace {pace}ms --patience {patience}ms --workloads {workloads}"
         );
         if self.shapes != Shape::ALL {
             let names: Vec<_> = self.shapes.iter().map(|shape| shape.name()).collect();
@@ -158,12 +162,14 @@ pub fn run(
         partitions,
         pace,
         mirrors_all,
+        company: Company::new(&options.workloads, options.nodes, pace.as_millis() as u64),
     };
     let watch = Watch::new(&runtime, &load, options.patience)?;
 
     let mut faults = BTreeMap::new();
     if let Some(replicas) = noting(&recorder, watch.set_up(&mut testbed, options))? {
         recorder.note(Note::Setup { replicas: replicas.clone() });
+        load.company.notes().for_each(|note| recorder.note(note));
         let whole = World::new(options.nodes, replicas.clone());
 
         let mut nemesis = Nemesis::start(&mut testbed, &watch, &load, whole.clone(), options.seed)?;
@@ -186,6 +192,7 @@ pub fn run(
         noting(&recorder, watch.commits(&mut testbed, &whole))?;
         noting(&recorder, watch.final_reads(&mut testbed, &replicas))?;
         noting(&recorder, watch.trails(&mut testbed, &recorder))?;
+        noting(&recorder, watch.finish_workloads(&mut testbed))?;
         noting(&recorder, testbed.expect_no_exit())?;
     }
     noting(&recorder, testbed.expect_no_panic())?;
@@ -201,7 +208,7 @@ pub fn run(
     if verdict.passed() {
         testbed.discard()?;
     }
-    let (anomalies, evidence) = (verdict.counts.clone(), verdict.evidence);
+    let (anomalies, evidence) = (verdict.counts.clone(), verdict.evidence.clone());
     let summary = Summary { seed: options.seed, nodes: options.nodes, faults, anomalies, evidence };
     fs::write(dir.join("summary.json"), serde_json::to_string(&summary)? + "\n")?;
     Ok(verdict)

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// How much longer than it told the node a client waits for the node's refusal.
-const SLACK: Duration = Duration::from_millis(100);
+pub const SLACK: Duration = Duration::from_millis(100);
 
 /// How long a writer waits.
 #[derive(Clone, Copy)]
@@ -339,7 +339,7 @@ fn refused(refusal: Refusal) -> Step {
     Step::Fail { error: format!("{:?}: {refusal}", refusal.reason()), known_end: refusal.end }
 }
 
-fn never_sent(status: &Status) -> bool {
+pub fn never_sent(status: &Status) -> bool {
     iter::successors(status.source(), |&error| error.source())
         .filter_map(|error| error.downcast_ref::<io::Error>())
         .any(|error| error.kind() == io::ErrorKind::ConnectionRefused)

@@ -4,6 +4,7 @@
 //! in a violation that says what was last seen, or at once if a node has crashed.
 
 use std::{
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -18,6 +19,7 @@ use super::{
     pinned::{Patience, Pinned},
     recorder::Recorder,
     testbed::Testbed,
+    venue::Processes,
     workload::Load,
 };
 use crate::{
@@ -25,6 +27,7 @@ use crate::{
     history::{Note, Reply, Step},
     schedule::{Order, World, check_settled},
     trail,
+    workloads::{Company, Venue},
 };
 
 const POLL: Duration = Duration::from_millis(40);
@@ -40,6 +43,8 @@ pub struct Watch<'a> {
     /// Not counting the trimmed one, which follows them.
     partitions: u32,
     patience: Duration,
+    company: Company,
+    venue: Arc<dyn Venue>,
 }
 
 impl<'a> Watch<'a> {
@@ -51,6 +56,8 @@ impl<'a> Watch<'a> {
             nodes: nodes.collect::<Result<_>>()?,
             partitions: load.partitions,
             patience,
+            company: load.company.clone(),
+            venue: Processes::reach(load)?,
         })
     }
 
@@ -76,6 +83,10 @@ impl<'a> Watch<'a> {
                 })?;
             replicas.extend(routes.into_iter().map(|route| route.replicas));
         }
+        for request in self.company.topics(options.replicas, ANSWER.as_millis() as u32) {
+            let create = async || self.nodes[0].create_topic(request.clone()).await;
+            self.until(testbed, Anomaly::NoProgress, "a topic was not created", create)?;
+        }
         self.health(testbed)?;
         Ok(replicas)
     }
@@ -83,10 +94,19 @@ impl<'a> Watch<'a> {
     /// Every workload succeeds once more.
     pub fn feats(&self, testbed: &mut Testbed<'_>, recorder: &Recorder) -> Result<()> {
         recorder.await_feats();
+        self.company.await_feats();
         self.until(testbed, Anomaly::NoProgress, "a workload achieved nothing", async || {
-            let awaited = recorder.awaited_feats();
-            ensure!(awaited.is_empty(), "{awaited:?}");
+            let (plain, others) = (recorder.awaited_feats(), self.company.awaited_feats());
+            ensure!(plain.is_empty() && others.is_empty(), "{plain:?} {others:?}");
             Ok(())
+        })
+    }
+
+    /// The workloads that have their own checkers make their final reads.
+    pub fn finish_workloads(&self, testbed: &mut Testbed<'_>) -> Result<()> {
+        self.until(testbed, Anomaly::NoProgress, "a workload could not finish", async || {
+            let reads = self.company.clone().finish(self.venue.clone(), rand::random());
+            reads.await.map_err(anyhow::Error::msg)
         })
     }
 

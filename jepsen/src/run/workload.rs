@@ -1,6 +1,6 @@
 //! The clients that run throughout: pinned ones at every node, ones that follow
 //! leaders for every partition, Kafka's, a group's members, one that trims,
-//! and one that changes audit trails.
+//! one that changes audit trails, and those of [`crate::workloads`].
 //!
 //! Invariant: they live on a runtime of their own, so dropping a [`Workload`]
 //! ends them as a kill would: at once, with every connection closed and
@@ -16,13 +16,18 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use rand::{Rng, RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::{runtime::Runtime, time::sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     TOPIC, auditor, following, kafka, members,
     pinned::{Patience, Pinned},
     recorder::{Feat, Recorder},
+    venue::Processes,
 };
-use crate::history::{Reply, Step};
+use crate::{
+    history::{Reply, Step},
+    workloads::Company,
+};
 
 /// Short enough that requests begin and are given up within one outage.
 const PINNED_WAIT_MS: std::ops::Range<u64> = 80..350;
@@ -44,6 +49,7 @@ pub struct Load {
     pub pace: Duration,
     /// Both topics are mirrored, rather than the trimmed one alone.
     pub mirrors_all: bool,
+    pub company: Company,
 }
 
 impl Load {
@@ -133,6 +139,7 @@ impl Workload {
         }
         tokio::spawn(trim(pinned.clone(), load.clone(), habits()));
         tokio::spawn(auditor::change_trails(pinned.clone(), load.clone(), habits()));
+        load.company.start(Processes::reach(load)?, seed, CancellationToken::new());
         drop(entered);
         Ok(Self { pinned, habits: habits(), runtime })
     }

@@ -8,7 +8,8 @@ use std::{fmt, fs::File, io, ops::Range, sync::Arc, thread};
 use parking_lot::Mutex;
 use tracing_subscriber::{EnvFilter, fmt::format::Writer};
 
-use super::{Outcome, Tally, process::Moment, run};
+use super::{Outcome, Tally, process::Moment, run_with};
+use crate::workloads::Workloads;
 
 /// What a range of seeds came to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,16 +52,18 @@ impl fmt::Display for Totals {
     }
 }
 
-/// Runs `seeds` on `jobs` threads, and tells `progress` of each as it ends.
+/// Runs `seeds` on `jobs` threads, and tells `progress` of each as it ends. Any `workloads` take
+/// the place of each seed's own.
 pub fn campaign(
     seeds: Range<u64>,
+    workloads: Option<&Workloads>,
     jobs: usize,
     progress: impl Fn(u64, &Outcome, &Totals) + Sync,
 ) -> io::Result<Totals> {
     let (seeds, totals) = (Mutex::new(seeds), Mutex::new(Totals::default()));
     let work = || {
         for seed in std::iter::from_fn(|| seeds.lock().next()) {
-            let outcome = run(seed)?;
+            let outcome = run_with(seed, workloads)?;
             let mut totals = totals.lock();
             totals.add(seed, &outcome);
             progress(seed, &outcome, &totals);

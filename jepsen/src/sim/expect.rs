@@ -24,7 +24,7 @@ use crate::{
 /// How long the cluster may take over anything that it must do.
 pub const PATIENCE_MS: u64 = 20_000;
 const POLL_MS: u64 = 50;
-const ANSWER_MS: u32 = 3_000;
+pub const ANSWER_MS: u32 = 3_000;
 const PROBE_MS: u32 = 500;
 /// A cut may unseat a group's leader once, and the election that follows may split once.
 const CALM_TERMS: u64 = 2;

@@ -28,6 +28,7 @@ mod server;
 mod simulation;
 mod trace;
 mod trimmer;
+mod venue;
 mod workload;
 
 use std::io;
@@ -42,9 +43,12 @@ pub use trace::Tally;
 use crate::{
     check::{Anomaly, Standard, Verdict, check},
     history::History,
+    workloads::{Workload, Workloads},
 };
 
 const TOPIC: &str = "sim";
+/// One seed in this many also runs a workload that has its own checker.
+const SEEDS_A_WORKLOAD: u64 = 4;
 
 const STANDARD: Standard = Standard {
     least_batches: 10,
@@ -78,6 +82,8 @@ pub struct Setup {
     pub mirrors: bool,
     /// Nodes and links fail while the cluster forms.
     pub forms_in_a_storm: bool,
+    /// Those that run beside the plain log's clients.
+    pub workloads: Workloads,
     /// Every node's store.
     pub store: asof_log::Options,
     /// The bug that every node has.
@@ -96,6 +102,10 @@ impl Setup {
         store.direct_threshold_bytes = pick(&[600, 1200, 4096]) as usize;
         store.cache_bytes = pick(&[1 << 10, 16 << 10, 1 << 20]) as usize;
         let nodes = pick(&[3, 3, 5]);
+        let workloads = match seed.is_multiple_of(SEEDS_A_WORKLOAD) {
+            true => Workloads::all().share(seed / SEEDS_A_WORKLOAD, Workload::ALL.len() as u64),
+            false => Workloads::default(),
+        };
         Self {
             seed,
             nodes,
@@ -108,6 +118,7 @@ impl Setup {
             forms_in_a_storm: pick(&[0, 1, 2, 3, 4, 5, 6, 7]) == 0,
             trims: pick(&[0, 1]) == 0,
             mirrors: pick(&[0, 1, 2]) == 0,
+            workloads,
             store,
             #[cfg(feature = "planted-bugs")]
             bug: None,
@@ -153,7 +164,7 @@ pub fn simulate(
     let (history, trace) = (sim.recorder.history(), &sim.cluster.trace);
     trace.record(history.to_json_lines());
     let verdict = check(&history, &STANDARD);
-    let evidence = verdict.evidence;
+    let evidence = &verdict.evidence;
     trace.count("writes: acknowledged", evidence.acknowledged);
     trace.count("writes: refused", evidence.refused);
     trace.count("writes: of unknown outcome", evidence.unknown);
@@ -162,13 +173,20 @@ pub fn simulate(
     trace.count("reads: records compared", evidence.records_read);
     trace.count("reads: exact ends", evidence.ends);
     trace.count("reads: audit entries compared", evidence.audit_entries);
+    evidence.workloads.iter().for_each(|(what, &times)| trace.count(what, times));
     let (fingerprint, tally, elapsed_ms) = (trace.fingerprint(), trace.tally(), trace.now_ms());
     Ok(Outcome { history, verdict, fingerprint, tally, elapsed_ms })
 }
 
 /// Runs the seed's own cluster under the seed's own faults.
 pub fn run(seed: u64) -> io::Result<Outcome> {
-    simulate(Setup::new(seed), random_faults)
+    run_with(seed, None)
+}
+
+/// The same, with these workloads in place of the seed's own.
+pub fn run_with(seed: u64, workloads: Option<&Workloads>) -> io::Result<Outcome> {
+    let own = Setup::new(seed);
+    simulate(Setup { workloads: workloads.unwrap_or(&own.workloads).clone(), ..own }, random_faults)
 }
 
 /// The command that repeats [`run`].

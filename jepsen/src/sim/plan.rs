@@ -65,7 +65,7 @@ pub fn random_faults(sim: &mut Simulation) -> Result<(), Violation> {
         sim.act([ExpectHealth, ExpectCommits])?;
         pending.complete(Step::Ok(Reply::Over));
     }
-    Ok(())
+    sim.expect_feats()
 }
 
 /// Overlapping faults in quick succession, with no recovery between them.

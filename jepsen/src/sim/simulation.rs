@@ -22,6 +22,7 @@ use crate::{
     check::Anomaly,
     history::{Actor, Call, Note, Reply, Step, Value},
     schedule::{Action, World},
+    workloads::Company,
 };
 
 /// How long a crash waits for the disk operation that it is to interrupt.
@@ -42,16 +43,18 @@ pub struct Simulation {
     /// How many entries each run of each node was last known to have mended.
     pub(super) mended: BTreeMap<(u32, u64), u64>,
     outages: Vec<Pending>,
-    clients: CancellationToken,
+    pub(super) clients: CancellationToken,
+    pub(super) company: Company,
 }
 
 impl Simulation {
     pub(super) fn new(setup: Setup) -> io::Result<Self> {
         let world = World::new(setup.nodes, Vec::new());
+        let company = Company::new(&setup.workloads, setup.nodes, setup.pace_ms);
         let cluster = Cluster::new(setup)?;
         let recorder = Recorder::new(cluster.trace.clone());
         let (replicas, mended, outages, clients) = Default::default();
-        Ok(Self { cluster, recorder, world, replicas, mended, outages, clients })
+        Ok(Self { cluster, recorder, world, replicas, mended, outages, clients, company })
     }
 
     /// Forms the cluster, and lets the clients write enough for a fault to have something to harm.
@@ -64,7 +67,9 @@ impl Simulation {
         self.replicas = self.create_topic()?;
         self.recorder.note(Note::Setup { replicas: self.replicas.clone() });
         self.world = World::new(self.cluster.setup.nodes, self.replicas.clone());
+        self.set_up_workloads()?;
         self.start_clients();
+        self.expect_feats()?;
         let (recorder, partitions) = (&self.recorder, self.cluster.setup.partitions);
         let is_warm = |p| recorder.progress(p).batches >= STANDARD.least_batches;
         let message = "the clients committed too little before the first fault";
@@ -80,9 +85,13 @@ impl Simulation {
         let healed = self.heal();
         self.noting(healed);
         self.recorder.note(Note::Healed);
-        for part in
-            [Self::expect_repair, Self::expect_commits, Self::read_every_replica, Self::read_trails]
-        {
+        for part in [
+            Self::expect_repair,
+            Self::expect_commits,
+            Self::read_every_replica,
+            Self::read_trails,
+            Self::finish_workloads,
+        ] {
             let outcome = part(self);
             self.noting(outcome);
         }
@@ -125,6 +134,7 @@ impl Simulation {
             dice: Dice::from_rng(&mut self.cluster.dice),
             killed: self.clients.clone(),
         }));
+        self.start_workloads();
     }
 
     /// Ends the background clients, so that a script makes the only requests.

@@ -5,10 +5,13 @@ mod seeds;
 mod stories;
 
 use asof_jepsen::{
+    check::Anomaly,
     history::{Reply, Step},
     schedule::Link,
     sim::{Outcome, Setup, Simulation, Violation, simulate},
+    workloads::Workload,
 };
+use asof_raft::Bug;
 
 type Told = Result<(), Violation>;
 
@@ -19,6 +22,7 @@ fn three_nodes(seed: u64) -> Setup {
     (setup.pace_ms, setup.network_latency_ms) = (40, 1);
     (setup.churns_topics, setup.trims, setup.forms_in_a_storm) = (false, false, false);
     setup.mirrors = false;
+    setup.workloads.0.clear();
     setup
 }
 
@@ -29,6 +33,31 @@ fn passes(setup: Setup, story: impl FnOnce(&mut Simulation) -> Told) -> Outcome 
     let outcome = simulate(setup, story).unwrap();
     assert!(outcome.verdict.passed(), "seed {seed}:\n{}", outcome.verdict);
     outcome
+}
+
+/// Runs a workload under a story until a seed shows the anomaly, and then runs that seed without
+/// the bug. Its clients choose at random, so not every seed gives the bug its chance.
+#[track_caller]
+fn workload_exposes(
+    workload: Workload,
+    bug: Bug,
+    anomaly: Anomaly,
+    story: fn(&mut Simulation) -> Told,
+) {
+    let mut found = Vec::new();
+    for seed in 0..8 {
+        let mut setup = three_nodes(seed);
+        setup.workloads.0.push(workload);
+        let mut buggy = setup.clone();
+        buggy.bug = Some(bug);
+        let verdict = simulate(buggy, story).unwrap().verdict;
+        if verdict.has(anomaly) {
+            passes(setup, story);
+            return;
+        }
+        found.push(verdict.counts);
+    }
+    panic!("no seed shows {anomaly}, but only {found:?}");
 }
 
 /// Ends the background clients, and names three nodes, the leader first.

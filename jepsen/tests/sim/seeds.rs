@@ -6,7 +6,7 @@ use asof_jepsen::sim::{campaign, run};
 
 #[test]
 fn a_few_dozen_seeds_pass() {
-    let totals = campaign(0..36, 2, |seed, outcome, _| {
+    let totals = campaign(0..36, None, 2, |seed, outcome, _| {
         assert!(outcome.verdict.passed(), "seed {seed}:\n{}", outcome.verdict);
     });
     let totals = totals.unwrap();
