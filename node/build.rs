@@ -9,6 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .bytes(".")
         .btree_map(".")
         .boxed(".asof.node.Reply.kind.changed")
+        .boxed(".asof.node.GroupCall.kind.beat")
         .skip_debug([".asof.node.Credential"])
         .extern_path(".asof.v1", "::asof_proto::v1")
         .compile_fds(files)?;

@@ -17,7 +17,7 @@ pub enum GroupState {
     Empty,
     /// It waits for its members to join the next generation.
     Preparing,
-    /// It waits for its leader to assign the partitions.
+    /// It waits for its leader to assign the partitions, or for members to hand them over.
     Completing,
     /// Every member has its assignment.
     Stable,
@@ -35,6 +35,8 @@ pub struct Group {
     pub members: u32,
     /// The node that coordinates it.
     pub coordinator: NodeId,
+    /// Whether it is under Kafka's consumer protocol (KIP-848), and not the classic one.
+    pub coordinator_assigns: bool,
 }
 
 /// A group with its members and its progress.
@@ -45,7 +47,7 @@ pub struct GroupDescription {
     pub group: Group,
     /// Rises with every rebalance.
     pub generation: i32,
-    /// The assignor that the members agreed on. `None` unless the group is stable.
+    /// The assignor that the members agreed on. `None` while a classic group is not stable.
     pub assignor: Option<String>,
     /// Its members, in order of id.
     pub members: Vec<GroupMember>,
@@ -65,6 +67,9 @@ pub struct GroupMember {
     pub client_id: String,
     /// Where it connected from.
     pub host: String,
+    /// If the coordinator assigns, the latest of the group's generations that it has reached.
+    /// `None` otherwise, and for a static member that has stopped.
+    pub epoch: Option<u32>,
 }
 
 /// How far a group has read one partition.
@@ -98,7 +103,8 @@ impl Group {
             _ => GroupState::Empty,
         };
         let coordinator = NodeId(summary.coordinator);
-        Self { name: summary.group, state, members: summary.members, coordinator }
+        let v1::GroupSummary { group: name, members, coordinator_assigns, .. } = summary;
+        Self { name, state, members, coordinator, coordinator_assigns }
     }
 }
 
@@ -109,6 +115,7 @@ impl GroupDescription {
             instance_id: member.instance_id,
             client_id: member.client_id,
             host: member.client_host.trim_start_matches('/').to_owned(),
+            epoch: member.standing.and_then(|standing| standing.epoch.try_into().ok()),
         };
         let progress = |progress: v1::Progress| {
             let pointer = progress.pointer.unwrap_or_default();
@@ -243,6 +250,11 @@ pub(crate) fn sustain(objection: Option<Objection>) -> Result<(), Error> {
         Ground::CoordinatorFull
         | Ground::GroupFull
         | Ground::MemberIdRequired
+        | Ground::FencedMemberEpoch
+        | Ground::UnreleasedInstance
+        | Ground::UnsupportedAssignor
+        | Ground::StaleMemberEpoch
+        | Ground::InvalidPattern
         | Ground::Unspecified => Reason::Other,
     };
     Err(Refusal::new(reason, objection.message).into())

@@ -145,6 +145,8 @@ apis! {
     DescribeProducers = 61, describe_producers, 0..=0, flexible 0;
     DescribeTransactions = 65, describe_transactions, 0..=0, flexible 0;
     ListTransactions = 66, list_transactions, 0..=1, flexible 0;
+    ConsumerGroupHeartbeat = 68, consumer_group_heartbeat, 0..=1, flexible 0;
+    ConsumerGroupDescribe = 69, consumer_group_describe, 0..=1, flexible 0;
 }
 
 impl ApiKey {

@@ -32,8 +32,8 @@ pub use frame::{
     encode_request, encode_response, request_bytes,
 };
 pub use messages::{
-    access::*, admin::*, cluster::*, groups::*, offsets::*, operations::*, records::*,
-    transactions::*,
+    access::*, admin::*, cluster::*, consumers::*, groups::*, offsets::*, operations::*,
+    records::*, transactions::*,
 };
 pub use values::{Float, Secret};
 pub use wire::{DecodeError, Frame, Uuid};

@@ -132,6 +132,8 @@ fn every_version_of_every_message_matches_the_oracle() {
         describe_producers DescribeProducersRequest DescribeProducersResponse,
         describe_transactions DescribeTransactionsRequest DescribeTransactionsResponse,
         list_transactions ListTransactionsRequest ListTransactionsResponse,
+        consumer_group_heartbeat ConsumerGroupHeartbeatRequest ConsumerGroupHeartbeatResponse,
+        consumer_group_describe ConsumerGroupDescribeRequest ConsumerGroupDescribeResponse,
     };
     assert_eq!(compared, ApiKey::ALL);
 }

@@ -26,6 +26,7 @@ mod service;
 pub use access::{Admin, Caller, Identity, Operation, PeerTls, Resource, Security};
 pub use asof_raft::{Fault, describe_identity};
 pub use catalog::View;
+pub use groups::limits::SESSION_TIMEOUT_MS;
 pub use http::http_routes;
 pub use membership::{Recovery, Revived};
 pub use node::Node;

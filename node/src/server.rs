@@ -67,6 +67,9 @@ pub struct Config {
     pub http_listen: String,
     /// Show Kafka's clients one broker, this node, which leads everything and forwards.
     pub kafka_single_address: bool,
+    /// How long a member of Kafka's consumer protocol (KIP-848) may be silent, within
+    /// [`SESSION_TIMEOUT_MS`](crate::SESSION_TIMEOUT_MS).
+    pub kafka_session_timeout_ms: u32,
     /// Create a topic when a Kafka client asks for it and allows that.
     pub auto_create_topics: bool,
     /// The partitions of a topic that a Kafka client creates without saying how many.
@@ -97,6 +100,7 @@ impl Config {
             kafka_advertise: None,
             http_listen: "127.0.0.1:8081".to_owned(),
             kafka_single_address: false,
+            kafka_session_timeout_ms: crate::kafka::DEFAULT_SESSION_TIMEOUT_MS,
             auto_create_topics: false,
             default_partitions: 1,
             segment_bytes: None,
@@ -250,6 +254,7 @@ impl Server {
             auto_create_topics: config.auto_create_topics,
             default_partitions: config.default_partitions,
             is_single_address: config.kafka_single_address,
+            session_timeout_ms: config.kafka_session_timeout_ms,
             idle_timeout: security.idle_timeout,
             log_dir: config.data.display().to_string(),
         };

@@ -43,15 +43,39 @@ pub fn encode_assignment(assignment: &Assignment) -> Bytes {
 
 /// An assignment, or `None` if it is malformed. No bytes at all assign nothing.
 pub fn decode_assignment(mut bytes: &[u8]) -> Option<Assignment> {
-    let mut assignment = Assignment::new();
+    take_assignment(&mut bytes)
+}
+
+/// As [`decode_assignment`], but also `None` if the assignor has added data of its own.
+pub fn decode_plain_assignment(mut bytes: &[u8]) -> Option<Assignment> {
+    let assignment = take_assignment(&mut bytes)?;
+    (bytes.try_get_i32().unwrap_or(NO_USER_DATA) <= 0).then_some(assignment)
+}
+
+/// The partitions that a subscription says its member still owns, or `None` if it is malformed.
+pub fn decode_owned(mut bytes: &[u8]) -> Option<Assignment> {
+    if bytes.try_get_i16().ok()? == 0 {
+        return Some(Assignment::new());
+    }
+    (0..take_number(&mut bytes)?).try_for_each(|_| take_name(&mut bytes).map(drop))?;
+    let user_data_bytes = usize::try_from(bytes.try_get_i32().ok()?).unwrap_or(0);
+    take_partitions(&mut bytes.get(user_data_bytes..)?)
+}
+
+fn take_assignment(bytes: &mut &[u8]) -> Option<Assignment> {
     if bytes.is_empty() {
-        return Some(assignment);
+        return Some(Assignment::new());
     }
     bytes.try_get_i16().ok()?;
-    for _ in 0..take_number(&mut bytes)? {
-        let partitions = assignment.entry(take_name(&mut bytes)?).or_default();
-        for _ in 0..take_number(&mut bytes)? {
-            partitions.insert(take_number(&mut bytes)?);
+    take_partitions(bytes)
+}
+
+fn take_partitions(bytes: &mut &[u8]) -> Option<Assignment> {
+    let mut assignment = Assignment::new();
+    for _ in 0..take_number(bytes)? {
+        let partitions = assignment.entry(take_name(bytes)?).or_default();
+        for _ in 0..take_number(bytes)? {
+            partitions.insert(take_number(bytes)?);
         }
     }
     Some(assignment)
@@ -98,6 +122,15 @@ mod tests {
     fn fields_of_later_versions_are_passed_over() {
         let version_3 = b"\0\x03\0\0\0\x01\0\x01t\xff\xff\xff\xff\0\0\0\0\0\0\0\x05\xff\xff";
         assert_eq!(decode_subscription(version_3), Some(["t".to_owned()].into()));
+    }
+
+    #[test]
+    fn owned_partitions_follow_the_user_data() {
+        let version_1 = b"\0\x01\0\0\0\0\0\0\0\x02ab\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\x07";
+        assert_eq!(decode_owned(version_1), Some([("t".to_owned(), [7].into())].into()));
+        assert_eq!(decode_owned(&version_1[..11]), None);
+        assert_eq!(decode_plain_assignment(&version_1[..12]), None);
+        assert_eq!(decode_plain_assignment(b"\0\x01\0\0\0\0\0\0\0\0"), Some(Assignment::new()));
     }
 
     #[test]

@@ -119,6 +119,10 @@ fn state_name(state: GroupState) -> &'static str {
     }
 }
 
+fn protocol_name(group: &asof_client::Group) -> &'static str {
+    if group.coordinator_assigns { "consumer" } else { "classic" }
+}
+
 fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
@@ -165,6 +169,7 @@ fn description_json(described: &GroupDescription) -> Value {
             "instance": member.instance_id,
             "client": member.client_id,
             "host": member.host,
+            "epoch": member.epoch,
         })
     });
     let partitions = described.partitions.iter().map(|progress| {
@@ -183,6 +188,7 @@ fn description_json(described: &GroupDescription) -> Value {
         "name": described.group.name,
         "state": state_name(described.group.state),
         "coordinator": described.group.coordinator.0,
+        "protocol": protocol_name(&described.group),
         "generation": described.generation,
         "assignor": described.assignor,
         "lag": total_lag(described),
@@ -201,13 +207,16 @@ fn describe(output: &mut Output, described: &GroupDescription) -> io::Result<()>
         total_lag(described),
         group.coordinator
     ))?;
+    if let Some(assignor) = described.assignor.as_ref().filter(|_| group.coordinator_assigns) {
+        output.line(format_args!("It uses the consumer protocol, with the {assignor} assignor"))?;
+    }
     if !members.is_empty() {
         output.line("")?;
         let rows = members.iter().map(|member| {
-            let instance = or_dash(member.instance_id.as_ref());
-            [member.id.clone(), instance, member.client_id.clone(), member.host.clone()]
+            let (instance, epoch) = (or_dash(member.instance_id.as_ref()), or_dash(member.epoch));
+            [member.id.clone(), instance, member.client_id.clone(), member.host.clone(), epoch]
         });
-        output.table(["MEMBER", "INSTANCE", "CLIENT", "HOST"], rows)?;
+        output.table(["MEMBER", "INSTANCE", "CLIENT", "HOST", "EPOCH"], rows)?;
     }
     if !partitions.is_empty() {
         output.line("")?;

@@ -17,6 +17,7 @@ use super::{
     settings::Settings,
     values::{
         parse_file_bytes, parse_host, parse_id, parse_partitions, parse_rack, parse_reachable,
+        parse_session_ms,
     },
 };
 use crate::commands::parse_duration;
@@ -25,7 +26,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
-const KEYS: [(&str, Setter); 32] = [
+const KEYS: [(&str, Setter); 33] = [
     ("id", |to, value| set(&mut to.id, parse_id(&number(value)?))),
     ("data", |to, value| set(&mut to.data, text(value).map(PathBuf::from))),
     ("peers", |to, value| set(&mut to.peers, peers(value)?.parse())),
@@ -39,6 +40,9 @@ const KEYS: [(&str, Setter); 32] = [
     ("kafka-listen", |to, value| set(&mut to.kafka_listen, text(value)?.parse())),
     ("kafka-advertise", |to, value| set(&mut to.kafka_advertise, parse_reachable(text(value)?))),
     ("kafka-single-address", |to, value| set(&mut to.kafka_single_address, switch(value))),
+    ("kafka-session-timeout", |to, value| {
+        set(&mut to.kafka_session_timeout, parse_session_ms(text(value)?))
+    }),
     ("auto-create-topics", |to, value| set(&mut to.auto_create_topics, switch(value))),
     ("default-partitions", |to, value| {
         set(&mut to.default_partitions, parse_partitions(&number(value)?))

@@ -12,6 +12,7 @@ use super::security::SecuritySettings;
 use super::values::{
     Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, Seeds,
     parse_file_bytes, parse_host, parse_id, parse_partitions, parse_rack, parse_reachable,
+    parse_session_ms,
 };
 
 #[derive(Args, Debug, Default, PartialEq, Eq)]
@@ -70,6 +71,10 @@ pub struct Settings {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub kafka_single_address: Option<bool>,
 
+    /// Drop a member of Kafka's consumer protocol (KIP-848) that is silent for this long [default: 45s]
+    #[arg(long, env = "ASOF_KAFKA_SESSION_TIMEOUT", value_name = "DURATION", value_parser = parse_session_ms)]
+    pub kafka_session_timeout: Option<u32>,
+
     /// Create a topic when a Kafka client asks for one that does not exist
     #[arg(long, env = "ASOF_AUTO_CREATE_TOPICS", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -116,6 +121,7 @@ impl Settings {
             kafka_listen: self.kafka_listen.or(fallback.kafka_listen),
             kafka_advertise: self.kafka_advertise.or(fallback.kafka_advertise),
             kafka_single_address: self.kafka_single_address.or(fallback.kafka_single_address),
+            kafka_session_timeout: self.kafka_session_timeout.or(fallback.kafka_session_timeout),
             auto_create_topics: self.auto_create_topics.or(fallback.auto_create_topics),
             default_partitions: self.default_partitions.or(fallback.default_partitions),
             http_listen: self.http_listen.or(fallback.http_listen),
@@ -185,6 +191,8 @@ impl Settings {
         config.kafka_listen = kafka_listen.to_string();
         config.kafka_advertise = self.kafka_advertise.as_ref().map(Address::to_string);
         config.kafka_single_address = self.kafka_single_address.unwrap_or(false);
+        config.kafka_session_timeout_ms =
+            self.kafka_session_timeout.unwrap_or(config.kafka_session_timeout_ms);
         config.auto_create_topics = self.auto_create_topics.unwrap_or(false);
         config.default_partitions = self.default_partitions.unwrap_or(config.default_partitions);
         config.segment_bytes = self.segment_bytes;

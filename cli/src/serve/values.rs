@@ -33,6 +33,14 @@ pub fn parse_id(text: &str) -> Result<NodeId, String> {
     }
 }
 
+/// Parses a session timeout into milliseconds.
+pub fn parse_session_ms(text: &str) -> Result<u32, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let ms = u32::try_from(duration.as_millis()).ok();
+    ms.filter(|ms| asof_node::SESSION_TIMEOUT_MS.contains(ms))
+        .ok_or_else(|| "it must be from 1s to 30m".into())
+}
+
 /// Parses a topic's number of partitions.
 pub fn parse_partitions(text: &str) -> Result<u32, String> {
     match text.parse() {

@@ -96,6 +96,7 @@ macro_rules! first {
 pub(crate) mod access;
 pub(crate) mod admin;
 pub(crate) mod cluster;
+pub(crate) mod consumers;
 pub(crate) mod groups;
 pub(crate) mod offsets;
 pub(crate) mod operations;

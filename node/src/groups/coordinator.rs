@@ -3,7 +3,10 @@
 //! Invariant: `ledger` is the committed state plus the changes that have been handed out. If
 //! those cannot be committed, the coordinator must be dropped with its answers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use asof_proto::{
     TopicId,
@@ -14,17 +17,19 @@ use tokio::time::Instant;
 
 use super::{
     Caller,
-    group::{Effect, Group, refused_join, refused_sync},
+    consumers::{Setting, check_beat},
+    group::{Effect, refused_join, refused_sync},
     ledger::{Key, Ledger},
     limits::{
         ITEM_BYTES, MAX_GROUPS, MAX_MEMBERS, MAX_POINTER_BYTES, MAX_ROSTER_BYTES, check_group_id,
         full,
     },
+    protocol::AnyGroup as Group,
 };
 use crate::{
-    catalog::topic::quoted,
+    catalog::{Catalog, topic::quoted},
     wire::{
-        GroupChange, PointerRecord, PointerRecords, Ruling, Selection,
+        Beat, BeatAnswer, GroupChange, PointerRecord, PointerRecords, Ruling, Selection,
         group_answer::Kind as Answer, group_call::Kind as Call, group_change::Kind as Change,
     },
 };
@@ -61,6 +66,8 @@ pub(super) struct Coordinator {
     slots: BTreeMap<String, Slot>,
     timers: BTreeSet<(Instant, String)>,
     roster_bytes: usize,
+    /// Tells which topics there are to assign.
+    pub catalog: Option<Arc<Catalog>>,
     pub work: Work,
 }
 
@@ -133,8 +140,8 @@ impl Coordinator {
         let answer = match call {
             Call::Join(request) => match self.room_for(&request.group) {
                 Ok(room) => {
-                    return self.with_group(&request.group, |group| {
-                        group.handle_join(now, caller, &request, moment.nonce, room);
+                    return self.with_setting(&request.group, moment, room, |group, setting| {
+                        group.handle_join(setting, caller, &request);
                     });
                 }
                 Err(objection) => Answer::Joined(refused_join(request.member_id, objection)),
@@ -148,9 +155,18 @@ impl Coordinator {
             },
             Call::Heartbeat(request) => ruling(check_group_id(&request.group).and_then(|()| {
                 let who = request.member.unwrap_or_default();
-                self.with_group(&request.group, |group| group.handle_heartbeat(now, &who))?;
-                Ok(Vec::new())
+                let room = self.room_for(&request.group).unwrap_or(0);
+                self.with_setting(&request.group, moment, room, |group, setting| {
+                    group.handle_heartbeat(setting, &who).map(|()| Vec::new())
+                })
             })),
+            Call::Beat(beat) => Answer::Beat(self.beat(moment, &beat).unwrap_or_else(|why| {
+                BeatAnswer { objection: Some(why), ..BeatAnswer::default() }
+            })),
+            Call::CheckEpoch(check) => {
+                let (slot, who) = (self.slots.get(&check.group), check.member.unwrap_or_default());
+                ruling(slot.map_or(Ok(()), |it| it.group.check_epoch(&who)).map(|()| Vec::new()))
+            }
             Call::Leave(request) => Answer::Left(match self.leave(now, request) {
                 Ok(members) => v1::LeaveResponse { objection: None, members },
                 Err(why) => v1::LeaveResponse { objection: Some(why), members: Vec::new() },
@@ -188,6 +204,10 @@ impl Coordinator {
                 Effect::Joined(to, answer) => self.work.answers.push((to, Answer::Joined(answer))),
                 Effect::Synced(to, answer) => self.work.answers.push((to, Answer::Synced(answer))),
                 Effect::RecordDeparture(member) => self.change(name, Change::Departed(member)),
+                Effect::RecordConsumers(change) => {
+                    slot.recorded_bytes = 0;
+                    self.change(name, Change::Consumers(change));
+                }
                 Effect::Record(roster) => {
                     slot.recorded_bytes = roster.encoded_len();
                     self.change(name, Change::Roster(roster));
@@ -196,6 +216,28 @@ impl Coordinator {
         }
         self.put_back(name, slot);
         result
+    }
+
+    fn with_setting<T>(
+        &mut self,
+        name: &str,
+        Moment { now, nonce, .. }: Moment,
+        room_bytes: usize,
+        step: impl FnOnce(&mut Group, Setting<'_>) -> T,
+    ) -> T {
+        let directory = &self.catalog.clone();
+        self.with_group(name, |group| step(group, Setting { now, nonce, room_bytes, directory }))
+    }
+
+    fn beat(&mut self, moment: Moment, beat: &Beat) -> Result<BeatAnswer, Objection> {
+        check_beat(beat)?;
+        if !beat.is_joining() {
+            self.existing(&beat.group)?;
+        }
+        let room = self.room_for(&beat.group)?;
+        self.with_setting(&beat.group, moment, room, |group, setting| {
+            group.handle_beat(setting, beat)
+        })
     }
 
     fn take(&mut self, name: &str) -> Slot {
@@ -258,7 +300,8 @@ impl Coordinator {
             let message = format!("there is no group {}, at any generation", quoted(&name));
             return Err(Objection::new(Ground::IllegalGeneration, message));
         }
-        self.with_group(&name, |group| group.handle_commit(moment.now, &who))?;
+        let keys: Vec<_> = pointers.iter().filter(|it| it.objection.is_none()).map(key).collect();
+        self.with_group(&name, |group| group.handle_commit(moment.now, &who, &keys))?;
 
         let mut moved = BTreeMap::<Key, PointerRecord>::new();
         for pointer in pointers.iter_mut().filter(|pointer| pointer.objection.is_none()) {

@@ -54,6 +54,9 @@ impl Ledger {
             Kind::Roster(roster) => {
                 self.groups.entry(group.to_owned()).or_default().roster = roster
             }
+            Kind::Consumers(change) => {
+                self.groups.entry(group.to_owned()).or_default().roster.merge(change);
+            }
             Kind::Departed(member) => {
                 if let Some(Stored { roster, .. }) = self.groups.get_mut(group) {
                     roster.members.retain(|record| record.id != member);

@@ -7,7 +7,9 @@ use asof_proto::v1::{Ground, Objection};
 /// Group, client and instance ids, and the names of protocols.
 pub(super) const MAX_NAME_BYTES: usize = 1024;
 pub(super) const MAX_PROTOCOLS: usize = 16;
-pub(super) const SESSION_TIMEOUT_MS: RangeInclusive<u32> = 1_000..=30 * 60 * 1_000;
+pub(super) const MAX_PATTERN_BYTES: usize = 16 << 10;
+/// How long a member of a group may be silent, at least and at most.
+pub const SESSION_TIMEOUT_MS: RangeInclusive<u32> = 1_000..=30 * 60 * 1_000;
 /// In one group, those that only hold an id included.
 pub(super) const MAX_MEMBERS: usize = 2_000;
 /// One group's members, with their subscriptions and assignments.
@@ -30,6 +32,24 @@ pub(super) fn check_group_id(group: &str) -> Result<(), Objection> {
     }
     let message = format!("a group's name has 1 to {MAX_NAME_BYTES} bytes, not {}", group.len());
     Err(Objection::new(Ground::InvalidGroupId, message))
+}
+
+pub(super) fn too_many_members() -> Objection {
+    Objection::new(Ground::GroupFull, format!("a group has at most {MAX_MEMBERS} members"))
+}
+
+/// Whether a group of `weight` may grow by `bytes`, in a shard that has `room_bytes` to spare.
+pub(super) fn check_growth(
+    weight: usize,
+    bytes: usize,
+    room_bytes: usize,
+) -> Result<(), Objection> {
+    if bytes > MAX_GROUP_BYTES.saturating_sub(weight) {
+        let most = MAX_GROUP_BYTES >> 20;
+        let message = format!("a group's subscriptions and assignments must fit in {most} MiB");
+        return Err(Objection::new(Ground::InvalidRequest, message));
+    }
+    if bytes > room_bytes { Err(full("members")) } else { Ok(()) }
 }
 
 pub(super) fn full(of: &str) -> Objection {

@@ -3,17 +3,20 @@
 //! Groups are spread over a fixed number of shards. Each shard is a Raft group of its own, so
 //! commits never pass through the metadata group, and its leader coordinates its groups.
 //!
-//! - `group` is one group's membership protocol, and `coordinator` all the groups of a shard
-//!   with their pointers. Both are pure: time is an argument, and they return what to do.
+//! - `group` is one group's membership by the classic protocol, `consumers` by the consumer
+//!   protocol, and `protocol` by either. `coordinator` is all the groups of a shard with their
+//!   pointers. All are pure: time is an argument, and they return what to do.
 //! - `ledger` is what the shard replicates.
 //! - `shard` is the task that connects them: check the quorum, decide, replicate, answer.
 //!
 //! Invariant: no answer leaves a shard before everything it reflects is committed.
 
+mod consumers;
 mod coordinator;
 mod group;
 mod ledger;
 pub(crate) mod limits;
+mod protocol;
 mod shard;
 #[cfg(test)]
 mod tests;

@@ -220,7 +220,8 @@ impl Task {
     async fn take_over(&self, term: Term) -> Result<Tenure, NoQuorum> {
         self.replica.apply_whole_log().await?;
         let ledger = self.machine.0.lock().ledger.clone();
-        let coordinator = Coordinator::new(Instant::now(), ledger);
+        let mut coordinator = Coordinator::new(Instant::now(), ledger);
+        coordinator.catalog = Some(self.catalog.clone());
         Ok(Tenure { term, coordinator, callers: BTreeMap::new(), callers_seen: 0, swept: None })
     }
 

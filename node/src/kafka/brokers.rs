@@ -14,6 +14,8 @@ use crate::{CallError, service::Deadline};
 
 /// No node has this id.
 pub(super) const SINGLE_BROKER: i32 = 0;
+/// Kafka's names for what is served, each with its level. Clients choose protocols by them.
+const FEATURES: &[(&str, i16)] = &[("group.version", 1)];
 const GROUP_KEY: i8 = 0;
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -45,7 +47,24 @@ pub(super) fn versions(error_code: ErrorCode) -> api_versions::Response {
         api_versions::Api { api_key: key as i16, min_version, max_version }
     };
     let api_keys = ApiKey::ALL.iter().map(api).collect();
-    api_versions::Response { error_code, api_keys, ..<_>::default() }
+    let supported = |&(name, level): &(&str, i16)| api_versions::SupportedFeature {
+        name: name.to_owned(),
+        min_version: level,
+        max_version: level,
+    };
+    let finalized = |&(name, level): &(&str, i16)| api_versions::FinalizedFeature {
+        name: name.to_owned(),
+        min_version_level: level,
+        max_version_level: level,
+    };
+    api_versions::Response {
+        error_code,
+        api_keys,
+        throttle_time_ms: 0,
+        supported_features: FEATURES.iter().map(supported).collect(),
+        finalized_features_epoch: 0,
+        finalized_features: FEATURES.iter().map(finalized).collect(),
+    }
 }
 
 impl Door {

@@ -225,6 +225,8 @@ impl Door {
             SyncGroup(r) => door.sync_group(r).await,
             Heartbeat(r) => door.heartbeat(r).await,
             LeaveGroup(r) => door.leave_group(r, version).await,
+            ConsumerGroupHeartbeat(r) => door.consumer_group_heartbeat(r, header, peer).await,
+            ConsumerGroupDescribe(r) => door.consumer_group_describe(r).await,
             OffsetCommit(r) => door.offset_commit(r).await,
             OffsetFetch(r) => door.offset_fetch(r, version).await,
             OffsetDelete(r) => door.offset_delete(r).await,

@@ -20,6 +20,7 @@ impl Node {
             default_partitions: 1,
             is_single_address: false,
             idle_timeout: Duration::MAX,
+            session_timeout_ms: super::DEFAULT_SESSION_TIMEOUT_MS,
             log_dir: String::new(),
         };
         let large_frames = Arc::new(Semaphore::new(0));

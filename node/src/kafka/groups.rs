@@ -9,7 +9,14 @@ use super::{
 };
 use crate::access::Resource;
 
-fn state_name(state: GroupState) -> &'static str {
+pub(super) fn state_name(summary: &v1::GroupSummary) -> &'static str {
+    match summary.state() {
+        GroupState::CompletingRebalance if summary.coordinator_assigns => "Reconciling",
+        state => classic_state_name(state),
+    }
+}
+
+fn classic_state_name(state: GroupState) -> &'static str {
     match state {
         GroupState::Unspecified => "",
         GroupState::Empty => "Empty",
@@ -50,7 +57,7 @@ impl Door {
             let summary = described.summary.unwrap_or_default();
             Group {
                 error_code: objected(described.objection.as_ref()),
-                group_state: state_name(summary.state()).to_owned(),
+                group_state: classic_state_name(summary.state()).to_owned(),
                 protocol_type: summary.protocol_type,
                 protocol_data: described.protocol_name,
                 members: described.members.into_iter().map(member).collect(),
@@ -72,17 +79,18 @@ impl Door {
             let error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
             return Response { error_code, ..Response::default() };
         };
-        let states = request.states_filter.iter().map(|state| state.to_ascii_lowercase());
-        let states: std::collections::BTreeSet<_> = states.collect();
+        let [states, types] = [request.states_filter, request.types_filter].map(|filter| {
+            let wanted = filter.iter().map(|name| name.trim().to_ascii_lowercase());
+            let wanted: std::collections::BTreeSet<_> = wanted.collect();
+            move |name: &str| wanted.is_empty() || wanted.contains(&name.to_ascii_lowercase())
+        });
         let groups = listed.groups.into_iter().map(|summary| Group {
-            group_state: state_name(summary.state()).to_owned(),
+            group_state: state_name(&summary).to_owned(),
             group_id: summary.group,
             protocol_type: summary.protocol_type,
-            group_type: "classic".to_owned(),
+            group_type: if summary.coordinator_assigns { "consumer" } else { "classic" }.to_owned(),
         });
-        let is_wanted = |group: &Group| {
-            states.is_empty() || states.contains(&group.group_state.to_ascii_lowercase())
-        };
+        let is_wanted = |group: &Group| states(&group.group_state) && types(&group.group_type);
         Response { groups: groups.filter(is_wanted).collect(), ..Response::default() }
     }
 

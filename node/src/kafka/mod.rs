@@ -7,6 +7,7 @@ mod acls;
 mod brokers;
 mod configs;
 mod connection;
+mod consumers;
 mod direct;
 mod errors;
 mod fetch;
@@ -39,6 +40,8 @@ use crate::{
 const CONCURRENT_PARTS: usize = 64;
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;
 const MAX_TIMEOUT_MS: u32 = 300_000;
+/// As Kafka's `group.consumer.session.timeout.ms`.
+pub(crate) const DEFAULT_SESSION_TIMEOUT_MS: u32 = 45_000;
 
 /// How Kafka's clients are served.
 #[derive(Clone, Debug)]
@@ -49,6 +52,8 @@ pub(crate) struct Options {
     pub is_single_address: bool,
     /// Kafka's `connections.max.idle.ms`.
     pub idle_timeout: Duration,
+    /// Of members of the consumer protocol, which do not choose their own.
+    pub session_timeout_ms: u32,
     /// The data directory.
     pub log_dir: String,
 }

@@ -110,6 +110,16 @@ impl Door {
         version: i16,
     ) -> offset_fetch::GroupResponse {
         use offset_fetch::{GroupResponse, PartitionResponse, TopicResponse};
+        if group.member_id.is_some() || group.member_epoch >= 0 {
+            let member_id = group.member_id.unwrap_or_default();
+            let who =
+                v1::Membership { member_id, instance_id: None, generation: group.member_epoch };
+            let checked = self.node.check_member_epoch(&self.caller, &group.group_id, who).await;
+            let error_code = checked.map_or_else(coordinator_lost, |it| objected(it.as_ref()));
+            if error_code != ErrorCode::NONE {
+                return GroupResponse { group_id: group.group_id, topics: Vec::new(), error_code };
+            }
+        }
         let asked = (group.topics.iter().flatten())
             .flat_map(|t| t.partition_indexes.iter().map(|&index| (t.name.as_str(), index)));
         let asked = distinct(asked.collect());

@@ -122,6 +122,15 @@ fn groups() -> Vec<Row> {
         row(MEMBER, with!(heartbeat::Request { group_id: "billing" })),
         row(MEMBER, with!(leave_group::Request { group_id: "billing" })),
         row(
+            Needs(&["read group billing", "describe topic orders"]),
+            with!(consumer_group_heartbeat::Request {
+                group_id: "billing",
+                member_id: "a",
+                subscribed_topic_names: vec!["orders".to_owned()],
+            }),
+        ),
+        row(DESCRIBE, with!(consumer_group_describe::Request { group_ids: billing() })),
+        row(
             Needs(&["read group billing", "read topic orders"]),
             with!(offset_commit::Request { group_id: "billing", topics: [commit] }),
         ),

@@ -14,7 +14,10 @@ use super::{
     rebalancing, refused_join,
 };
 use crate::{
-    groups::{Caller, limits::MAX_MEMBERS},
+    groups::{
+        Caller,
+        limits::{MAX_MEMBERS, check_growth, too_many_members},
+    },
     wire::MemberRecord,
 };
 
@@ -71,11 +74,10 @@ impl Group {
             record.assignment = old.assignment.clone();
             record.instance_id.clone_from(&old.instance_id);
         } else if is_new && self.members.len() + self.pending.len() >= MAX_MEMBERS {
-            let message = format!("a group has at most {MAX_MEMBERS} members");
-            return Err(Objection::new(Ground::GroupFull, message));
+            return Err(too_many_members());
         }
         let growth = record.weight().saturating_sub(old.map_or(0, MemberRecord::weight));
-        self.check_growth(growth, room_bytes)?;
+        check_growth(self.weight(), growth, room_bytes)?;
 
         match previous {
             Some(previous) if is_new => self.replace(now, caller, &previous, record, request),

@@ -47,7 +47,7 @@ impl Member {
 
 impl MemberRecord {
     /// The member that `request` describes, under the given id.
-    pub(super) fn requested(id: String, request: &JoinRequest) -> Self {
+    pub(in crate::groups) fn requested(id: String, request: &JoinRequest) -> Self {
         // Copied, so that a member does not pin the buffer that its request arrived in.
         let copy = |protocol: &Protocol| Protocol {
             name: protocol.name.clone(),
@@ -68,7 +68,7 @@ impl MemberRecord {
         }
     }
 
-    pub(super) fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+    pub(in crate::groups) fn metadata(&self, protocol: &str) -> Option<&Bytes> {
         self.protocols.iter().find(|known| known.name == protocol).map(|known| &known.metadata)
     }
 
@@ -85,7 +85,7 @@ impl MemberRecord {
 }
 
 /// What can be said against a Join without looking at its group.
-pub(super) fn check(request: &JoinRequest) -> Result<(), Objection> {
+pub(in crate::groups) fn check(request: &JoinRequest) -> Result<(), Objection> {
     if !SESSION_TIMEOUT_MS.contains(&request.session_timeout_ms) {
         let (least, most) = SESSION_TIMEOUT_MS.into_inner();
         let message = format!("the session timeout must be from {least} to {most} ms");

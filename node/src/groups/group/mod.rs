@@ -29,11 +29,12 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use self::member::Member;
+pub(super) use self::member::check as check_join;
 use super::{
     Caller,
-    limits::{self, ITEM_BYTES, MAX_GROUP_BYTES},
+    limits::{ITEM_BYTES, check_growth},
 };
-use crate::wire::{MemberRecord, Roster};
+use crate::wire::{ConsumerChange, MemberRecord, Roster};
 
 /// What the caller must do. It sends no answer until every record so far is committed.
 #[derive(Debug, PartialEq)]
@@ -42,6 +43,7 @@ pub(super) enum Effect {
     Synced(Caller, SyncResponse),
     Record(Roster),
     RecordDeparture(String),
+    RecordConsumers(ConsumerChange),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -72,15 +74,15 @@ pub(super) struct Group {
     effects: Vec<Effect>,
 }
 
-fn rebalancing() -> Objection {
+pub(super) fn rebalancing() -> Objection {
     Objection::new(Ground::RebalanceInProgress, "the group is rebalancing; join it again")
 }
 
-fn unknown_member() -> Objection {
+pub(super) fn unknown_member() -> Objection {
     Objection::new(Ground::UnknownMember, "the group has no such member; it may have timed out")
 }
 
-fn fenced() -> Objection {
+pub(super) fn fenced() -> Objection {
     Objection::new(Ground::FencedInstance, "another member has taken this instance id")
 }
 
@@ -191,7 +193,7 @@ impl Group {
         given.retain(|id, _| self.members.contains_key(id));
         let old: usize = self.records().map(|record| record.assignment.len()).sum();
         let new: usize = given.values().map(Bytes::len).sum();
-        self.check_growth(new.saturating_sub(old), room_bytes)?;
+        check_growth(self.weight(), new.saturating_sub(old), room_bytes)?;
         for (id, member) in &mut self.members {
             member.record.assignment =
                 Bytes::copy_from_slice(&given.remove(id).unwrap_or_default());
@@ -316,24 +318,20 @@ impl Group {
         Some(member)
     }
 
-    fn check_growth(&self, bytes: usize, room_bytes: usize) -> Result<(), Objection> {
-        if bytes > MAX_GROUP_BYTES.saturating_sub(self.weight()) {
-            let most = MAX_GROUP_BYTES >> 20;
-            let message = format!("a group's subscriptions and assignments must fit in {most} MiB");
-            return Err(Objection::new(Ground::InvalidRequest, message));
-        }
-        if bytes > room_bytes { Err(limits::full("members")) } else { Ok(()) }
+    fn record(&mut self) {
+        self.effects.push(Effect::Record(self.roster()));
     }
 
-    fn record(&mut self) {
-        self.effects.push(Effect::Record(Roster {
+    pub(super) fn roster(&self) -> Roster {
+        Roster {
             generation: self.generation,
             state: self.state().into(),
             protocol_type: self.protocol_type.clone(),
             protocol_name: self.protocol_name.clone(),
             leader: self.leader.clone(),
             members: self.records().cloned().collect(),
-        }));
+            consumers: None,
+        }
     }
 
     fn records(&self) -> impl Iterator<Item = &MemberRecord> {
@@ -378,6 +376,7 @@ impl Group {
             protocol_type: self.protocol_type.clone(),
             members: self.members.len() as u32,
             coordinator: 0,
+            coordinator_assigns: false,
         }
     }
 
@@ -390,6 +389,7 @@ impl Group {
             client_host: record.client_host.clone(),
             metadata: protocol.and_then(|name| record.metadata(name)).cloned().unwrap_or_default(),
             assignment: protocol.map(|_| record.assignment.clone()).unwrap_or_default(),
+            standing: None,
         };
         v1::DescribeGroupResponse {
             summary: Some(self.summary(name)),

@@ -4,7 +4,10 @@ use asof_proto::v1::{Assignment, JoinRequest, JoinResponse, Leaver, Protocol};
 
 use super::{join::GATHER_DELAY, *};
 use crate::{
-    groups::{ledger::Ledger, limits::MAX_MEMBERS},
+    groups::{
+        ledger::Ledger,
+        limits::{MAX_GROUP_BYTES, MAX_MEMBERS},
+    },
     wire::group_change::Kind as Change,
 };
 
@@ -94,6 +97,7 @@ impl Story {
             match effect {
                 Effect::Record(roster) => self.ledger.apply("g", Change::Roster(roster)),
                 Effect::RecordDeparture(id) => self.ledger.apply("g", Change::Departed(id)),
+                Effect::RecordConsumers(_) => panic!("a classic group has no such members"),
                 Effect::Joined(caller, response) => {
                     let stored = self.stored();
                     if response.objection.is_none() {

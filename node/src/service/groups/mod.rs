@@ -1,5 +1,6 @@
 //! Consumer groups: finding a group's coordinator, and the requests about membership.
 
+mod consumers;
 mod door;
 mod pointers;
 
