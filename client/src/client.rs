@@ -293,6 +293,11 @@ impl Connection {
         GroupsClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    pub fn decisions(self) -> v1::decisions_client::DecisionsClient<Channel> {
+        let client = v1::decisions_client::DecisionsClient::new(self.0);
+        client.max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
     pub fn schemas(self) -> SchemasClient<Channel> {
         SchemasClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }

@@ -30,6 +30,7 @@
 //! - [`Publisher`] writes typed events as JSON, and has them mirrored to an audit trail.
 //! - [`Reader`] is a stream of one partition's records that carries on across failover.
 //! - [`Consumer`] shares topics with the other members of a group, which remembers its place.
+//! - [`Worker`] consumes, processes and emits, with one decision for each input.
 //! - [`Client::register_schema`] and its kin use the schema registry. The `schemas` feature adds
 //!   `Encoder` and `Decoder`, between serde types and Avro, Protobuf or JSON Schema.
 
@@ -39,6 +40,7 @@ mod backup;
 mod call;
 mod client;
 mod consumer;
+mod decision;
 mod error;
 mod group;
 mod login;
@@ -53,16 +55,18 @@ mod status;
 mod topic;
 #[cfg(feature = "trace-context")]
 mod trace;
+mod worker;
 
 pub use access::{Acl, Operation, Quota, ResourceType, User};
 pub use asof_proto::{
-    NodeId, Offset, TopicId,
+    DecisionId, NodeId, Offset, TopicId,
     batch::{Compression, GapKind, Header, partition_for_key},
 };
 pub use backup::Pointer;
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerBuilder, Event};
+pub use decision::{Decision, DecisionKind, DecisionPage, Origin, Placed, Span};
 pub use error::{Error, Reason, Refusal};
 pub use group::{Group, GroupDescription, GroupMember, GroupProgress, GroupState};
 pub use nodes::{Layout, Move, NodeInfo, NodeState};
@@ -81,3 +85,4 @@ pub use status::{
     ReplicaStatus,
 };
 pub use topic::{NewTopic, PartitionOffsets, Route, Topic, TopicChange, TopicDescription};
+pub use worker::{Verdict, Window, Worker, WorkerBuilder};
