@@ -3,6 +3,7 @@
 //! Invariant: a figure is printed only after the end offsets have been found to
 //! match what was acknowledged. Each run has a new topic, which it removes.
 
+mod decisions;
 mod disk;
 mod load;
 mod report;
@@ -47,7 +48,8 @@ limit is measured under --data, so with --servers it says something only if they
 Examples:
   asof bench
   asof bench --rate 5000 --record-bytes 100
-  asof bench --rate 5000 --record-bytes 100 --compare-partitions 3,300";
+  asof bench --rate 5000 --record-bytes 100 --compare-partitions 3,300
+  asof bench --workers 16 --window 100 --record-bytes 100";
 
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
@@ -84,6 +86,14 @@ pub struct Bench {
     #[arg(long, value_name = "N,M", requires = "rate", conflicts_with = "partitions", value_parser = parse_pair)]
     compare_partitions: Option<[u32; 2]>,
 
+    /// Measure decisions: this many workers copy a topic, which has at least as many partitions
+    #[arg(long, value_name = "N", conflicts_with = "rate", value_parser = value_parser!(u32).range(1..=1000))]
+    workers: Option<u32>,
+
+    /// The records in each worker's window [default: 1]
+    #[arg(long, value_name = "N", requires = "workers", value_parser = value_parser!(u32).range(1..=10_000))]
+    window: Option<u32>,
+
     /// How long to go without progress
     #[arg(long, default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
@@ -103,6 +113,9 @@ impl Bench {
         servers.retain(|server| !server.trim().is_empty());
         let given = (!servers.is_empty()).then(|| self.client(&servers)).transpose()?;
         let dir = self.directory()?;
+        if let Some(workers) = self.workers {
+            return self.run_workers(given, &dir, workers, &mut stop).await;
+        }
         note(format!("Measuring the disk under {dir:?}"));
         let (place, duration) = (dir.clone(), self.duration.min(MAX_DISK_TEST));
         let limit = tokio::task::spawn_blocking(move || disk::measure(&place, duration));
@@ -123,6 +136,47 @@ impl Bench {
             self.print(&Comparison::new([few, many]))?;
         }
         Ok(())
+    }
+
+    async fn run_workers(
+        &self,
+        given: Option<Client>,
+        dir: &Path,
+        workers: u32,
+        stop: &mut Stop,
+    ) -> Result<(), Failure> {
+        let mut sandbox = None;
+        let client = match given {
+            Some(client) => client,
+            None => {
+                let own =
+                    sandbox.insert(Sandbox::temporary(dir, self.replicas.unwrap_or(3).max(3))?);
+                stop.interrupts(own.heal(PATIENCE)).await?;
+                Client::builder(own.cluster.addresses()).timeout(self.timeout).build()?
+            }
+        };
+        let input = format!("asof-bench-{:016x}", rand::random::<u64>());
+        let (output, partitions) = (format!("{input}-out"), self.partitions.max(workers));
+        let measured = async {
+            self.create(&client, &input, partitions).await?;
+            let workload = self.create(&client, &output, partitions).await?;
+            let job = decisions::Job { workload, workers, window: self.window.unwrap_or(1) };
+            note(format!("Deciding for {:?}", self.duration));
+            let run = decisions::run(&client, [&input, &output], job, self.duration);
+            Ok::<_, Failure>(stop.interrupts(run).await?)
+        };
+        let measured = measured.await;
+        let tidy = async {
+            client.delete_topic(&input).await?;
+            client.delete_topic(&output).await?;
+            anyhow::Ok(client.delete_group(&input).await?)
+        };
+        if sandbox.is_none()
+            && let Err(error) = stop.interrupts(tidy).await
+        {
+            note(format!("The topics and the group named {input} may be left over: {error}"));
+        }
+        Ok(self.print(&measured?)?)
     }
 
     fn client(&self, servers: &[String]) -> Result<Client, Failure> {

@@ -42,12 +42,26 @@ pub struct Syncs {
 }
 
 #[derive(Debug, Serialize)]
-struct Latency {
+pub struct Latency {
     p50: f64,
     p90: f64,
     p99: f64,
     p999: f64,
     max: f64,
+}
+
+impl Latency {
+    pub fn of(latency_us: &Histogram<u64>) -> Self {
+        let at = |quantile| latency_us.value_at_quantile(quantile) as f64 / 1e3;
+        Self { p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: at(1.0) }
+    }
+}
+
+impl fmt::Display for Latency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { p50, p90, p99, p999, max } = self;
+        write!(f, "p50 {p50:.2}  p90 {p90:.2}  p99 {p99:.2}  p99.9 {p999:.2}  max {max:.2}")
+    }
 }
 
 /// One run.
@@ -73,7 +87,6 @@ impl Run {
         let (records, seconds) = (sample.latency_us.len(), sample.elapsed.as_secs_f64());
         let records_per_second = records as f64 / seconds;
         let payload_bytes_per_second = records_per_second * f64::from(workload.record_bytes);
-        let at = |quantile| sample.latency_us.value_at_quantile(quantile) as f64 / 1e3;
         let kept_up = |rate| records_per_second >= SUSTAINED_SHARE * f64::from(rate);
         Self {
             workload,
@@ -82,13 +95,7 @@ impl Run {
             records_per_second,
             payload_bytes_per_second,
             sustained: workload.rate.map(kept_up),
-            latency_ms: Latency {
-                p50: at(0.5),
-                p90: at(0.9),
-                p99: at(0.99),
-                p999: at(0.999),
-                max: at(1.0),
-            },
+            latency_ms: Latency::of(&sample.latency_us),
             syncs,
             disk,
             share_of_disk: payload_bytes_per_second * f64::from(workload.replicas)
@@ -101,7 +108,6 @@ impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { records, seconds, records_per_second, .. } = self;
         let Workload { record_bytes, partitions, replicas, rate } = self.workload;
-        let Latency { p50, p90, p99, p999, max } = self.latency_ms;
         let megabytes = self.payload_bytes_per_second / 1e6;
         let limit = self.disk.bytes_per_second / 1e6;
         writeln!(
@@ -117,10 +123,7 @@ impl fmt::Display for Run {
             let verdict = if sustained { "sustained" } else { "NOT sustained" };
             writeln!(f, "rate        {rate} records/s was {verdict}")?;
         }
-        writeln!(
-            f,
-            "latency ms  p50 {p50:.2}  p90 {p90:.2}  p99 {p99:.2}  p99.9 {p999:.2}  max {max:.2}"
-        )?;
+        writeln!(f, "latency ms  {}", self.latency_ms)?;
         let caveat = if self.syncs.exact { "" } else { " (and other work: it never fell quiet)" };
         writeln!(f, "syncs       {} on all nodes, checkpoints included{caveat}", self.syncs.count)?;
         let (writers, how) = (disk::WRITERS, if self.disk.direct { "direct" } else { "buffered" });

@@ -14,6 +14,7 @@ mod member;
 mod node;
 mod offsets;
 mod output;
+mod pipe;
 mod produce;
 mod record_json;
 mod schema;
@@ -37,6 +38,8 @@ pub enum Command {
     Produce(produce::Produce),
     /// Print a topic's records
     Consume(consume::Consume),
+    /// Run a program as a worker from one topic to another, exactly once
+    Pipe(pipe::Pipe),
     /// List, describe, seek and delete consumer groups
     #[command(subcommand, after_help = group::EXAMPLES)]
     Group(group::Group),
@@ -72,6 +75,7 @@ impl Command {
             Self::Topic(topic) => topic.run().await,
             Self::Produce(produce) => produce.run().await,
             Self::Consume(consume) => consume.run().await,
+            Self::Pipe(pipe) => pipe.run().await,
             Self::Group(group) => group.run().await,
             Self::Schema(schema) => schema.run().await,
             Self::Node(node) => node.run().await,
