@@ -69,12 +69,18 @@ impl Node {
 }
 
 impl Source for Mirrored {
+    type Books = Debt;
+
     fn replica(&self) -> &Replica {
         &self.partition.replica
     }
 
-    fn debt(&self) -> watch::Receiver<Debt> {
+    fn books(&self) -> watch::Receiver<Debt> {
         self.partition.debt()
+    }
+
+    fn debt(&self, books: &Debt) -> Debt {
+        *books
     }
 
     async fn read(&self, from: u64) -> io::Result<Stretch> {
@@ -89,7 +95,7 @@ impl Source for Mirrored {
             batches.push((intended, origin));
         }
         let outputs = batches.into_iter().flat_map(|(intended, origin)| entries(intended, origin));
-        Ok(Stretch { outputs: Box::new(outputs), end: end.0, is_heavy })
+        Ok(Stretch { is_heavy, ..Stretch::new(Box::new(outputs), end.0) })
     }
 
     async fn settle(&self, to: Progress) -> Result<(), CallError> {

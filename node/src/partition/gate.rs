@@ -262,18 +262,17 @@ impl Gate {
                 sender.refuse(outdated());
                 continue;
             }
-            match note.as_deref_mut() {
-                // A source keeps to one partition of a topic, so that its order is kept.
-                Some(note::Kind::Intent(to)) => {
-                    to.partition = tip.outbox.partition_in(to.topic).unwrap_or(to.partition);
-                }
-                Some(note::Kind::Receipt(receipt)) if !tip.inbox.accepts(receipt) => {
-                    // From committed state: the courier will pass over what it is told of.
-                    let reached = self.ledger.state.lock().inbox.reached(receipt);
-                    sender.answer(Answer::Final(Ok(reply::Kind::Reached(reached))));
-                    continue;
-                }
-                _ => {}
+            // A source keeps to one partition of a topic, so that its order is kept.
+            if let Some(to) = note.as_deref_mut().and_then(note::Kind::intent_mut) {
+                to.partition = tip.outbox.partition_in(to.topic).unwrap_or(to.partition);
+            }
+            if let Some(note::Kind::Receipt(receipt)) = note.as_deref()
+                && !tip.inbox.accepts(receipt)
+            {
+                // From committed state: the courier will pass over what it is told of.
+                let reached = self.ledger.state.lock().inbox.reached(receipt);
+                sender.answer(Answer::Final(Ok(reply::Kind::Reached(reached))));
+                continue;
             }
             let verdict = match Bug::NoDeduplication.is_planted(self.host.env()) {
                 true => Verdict::New,

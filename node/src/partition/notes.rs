@@ -45,6 +45,7 @@ impl Partition {
             end: state.end.0,
             owed: state.outbox.owed(),
             creditors: state.outbox.creditors().collect(),
+            awaited: 0,
         })
     }
 
@@ -67,7 +68,7 @@ impl Partition {
                 command::decode(entry.body.bytes().clone()).map_err(Unreadable::Io)?;
             let Action::Records { batches, notes } = action else { continue };
             for note in notes {
-                if let Some(note::Kind::Intent(intent)) = note.kind
+                if let Some(intent) = note.kind.as_ref().and_then(note::Kind::intent).cloned()
                     && let Some(batch) = batches.get(note.batch as usize)
                     && batch.base_offset() >= from
                 {

@@ -121,11 +121,11 @@ impl State {
 
     /// Takes note of what committed with the batch at `offsets`.
     pub(super) fn note(&mut self, note: &note::Kind, offsets: Range<Offset>) {
-        match note {
-            note::Kind::Intent(to) => {
-                self.outbox.add(to.topic, to.partition, offsets.start.0..offsets.end.0);
-            }
-            note::Kind::Receipt(receipt) => self.inbox.add(receipt),
+        if let Some(to) = note.intent() {
+            self.outbox.add(to.topic, to.partition, offsets.start.0..offsets.end.0);
+        }
+        if let note::Kind::Receipt(receipt) = note {
+            self.inbox.add(receipt, offsets.start.0);
         }
     }
 

@@ -16,24 +16,22 @@ use super::{
 };
 use crate::Node;
 
-/// A courier that has caught up waits this long, so that the next piece is worth its commit.
-const LINGER: Duration = Duration::from_millis(20);
 /// Progress is committed at the source no more often than this.
 const SETTLE_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_DELAY_MIN: Duration = Duration::from_millis(20);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(1);
 
 /// Pays a source's debts whenever this node leads it, until its replica stops.
 pub(crate) async fn attend(node: Arc<Node>, source: impl Source) {
-    let (replica, mut debt) = (source.replica(), source.debt());
+    let (replica, mut books) = (source.replica(), source.books());
     let work = async {
-        while debt.wait_for(|debt| debt.outputs() > 0).await.is_ok() {
+        while books.wait_for(|books| source.debt(books).outputs() > 0).await.is_ok() {
             let mut routes = node.host.watch_routes();
             if replica.leading().is_none() {
                 drop(routes.changed().await);
                 continue;
             }
-            let courier = Courier { node: &node, source: &source, reached: Reached::new() };
-            Box::pin(courier.run()).await;
+            Box::pin(pay(&node, &source)).await;
         }
     };
     tokio::select! {
@@ -41,6 +39,11 @@ pub(crate) async fn attend(node: Arc<Node>, source: impl Source) {
         () = replica.stopped() => {}
         () = work => {}
     }
+}
+
+/// Delivers until nothing is owed, or this node no longer leads.
+pub(crate) async fn pay(node: &Node, source: &impl Source) {
+    Courier { node, source, reached: Reached::new() }.run().await;
 }
 
 /// Why a stretch was not delivered whole.
@@ -57,13 +60,12 @@ struct Courier<'a, S> {
 }
 
 impl<S: Source> Courier<'_, S> {
-    /// Returns when nothing is owed, or this node no longer leads.
     async fn run(mut self) {
-        let (replica, mut debts) = (self.source.replica(), self.source.debt());
-        let (mut done, mut delay) = (Progress::default(), LINGER);
+        let (replica, mut debts) = (self.source.replica(), self.source.books());
+        let (mut done, mut delay) = (Progress::default(), RETRY_DELAY_MIN);
         let mut settle_at = Instant::now() + SETTLE_INTERVAL;
         loop {
-            let debt = *debts.borrow_and_update();
+            let debt = self.source.debt(&debts.borrow_and_update());
             if debt.outputs() == 0 || replica.leading().is_none() {
                 return;
             }
@@ -74,15 +76,15 @@ impl<S: Source> Courier<'_, S> {
                 settle_at = Instant::now() + SETTLE_INTERVAL;
                 continue;
             }
-            if done.count >= debt.to.count {
+            if done.position >= debt.to.position {
                 drop(timeout_at(settle_at, debts.changed()).await);
                 continue;
             }
             match self.deliver_stretch(done).await {
                 Ok(further) => {
-                    (done, delay) = (further, LINGER);
-                    if done.count >= debt.to.count {
-                        sleep(LINGER).await;
+                    (done, delay) = (further, RETRY_DELAY_MIN);
+                    if done.position >= debt.to.position {
+                        sleep(self.source.linger()).await;
                     }
                 }
                 Err(setback) => {
@@ -102,7 +104,11 @@ impl<S: Source> Courier<'_, S> {
             true => node.relay.heavy.acquire().await.ok(),
             false => None,
         };
-        let mut packer = Packer::new(stretch.outputs);
+        let onward = &stretch.onward;
+        let mut packer = match stretch.is_indivisible {
+            true => Packer::all_at_once(stretch.outputs),
+            false => Packer::new(stretch.outputs),
+        };
         while !packer.is_done {
             let reached = self.reached.clone();
             let pack = move || packer.next_round(&reached).map(|pieces| (packer, pieces));
@@ -110,10 +116,17 @@ impl<S: Source> Courier<'_, S> {
             (packer, pieces) =
                 blocking(node.host.env(), pack).await.map_err(Setback::Unreadable)?;
             let deliveries = pieces.into_iter().map(|piece| async move {
-                (piece.target, piece.positions.end, node.deliver(source, piece).await)
+                (
+                    piece.target,
+                    piece.positions.end,
+                    node.deliver(source, piece, onward.clone()).await,
+                )
             });
             for (target, end, answer) in join_all(deliveries).await {
-                let reached = answer.map_err(|why| Setback::Target(target, why.message))?;
+                let last = answer.map_err(|why| Setback::Target(target, why.message))?;
+                let reached = last.end;
+                let noted = self.source.landed(target, last).await;
+                noted.map_err(|why| Setback::Target(target, why.to_string()))?;
                 let known = self.reached.entry(target).or_default();
                 *known = reached.max(*known);
                 if reached < end {
@@ -132,9 +145,12 @@ impl<S: Source> Courier<'_, S> {
             Setback::Unreadable(error) => tracing::warn!(%source, "cannot relay: {error}"),
             Setback::Target(target, why) => {
                 tracing::debug!(%source, %target, "a delivery must wait: {why}");
+                let mut books = self.source.books();
+                let is_paid = |books: &S::Books| self.source.debt(books).outputs() == 0;
                 tokio::select! {
                     biased;
                     () = replica.not_leading() => {}
+                    () = async { drop(books.wait_for(is_paid).await) } => {}
                     () = self.node.wait_for_target(target) => {}
                 }
             }

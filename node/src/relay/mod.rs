@@ -12,19 +12,29 @@
 //!
 //! Now and then the source commits how far it has got. What lies beyond is its *debt*, which it
 //! must keep. A source without debt costs nothing.
+//!
+//! A source may also want the offsets that its outputs were given. It then commits each piece's
+//! before the next is sent, so the one piece that a target remembers is the only one in doubt.
 
 mod courier;
 mod pack;
 mod state;
 
-use std::io;
+use std::{io, time::Duration};
 
 use asof_proto::{GroupId, batch::Record};
 use asof_raft::Replica;
 use tokio::sync::{Semaphore, watch};
 
-pub(crate) use self::{courier::attend, pack::Piece, state::Inbox};
-use crate::service::CallError;
+pub(crate) use self::{
+    courier::{attend, pay},
+    pack::Piece,
+    state::Inbox,
+};
+use crate::{
+    service::CallError,
+    wire::{Intent, Receipt},
+};
 
 /// Sources that a node reads and delivers for at once.
 const SLOTS: usize = 16;
@@ -67,14 +77,39 @@ pub(crate) struct Stretch {
     pub end: u64,
     /// Drawing them takes much more memory than a piece does.
     pub is_heavy: bool,
+    /// Those for one target must reach it in one batch, so that nothing comes between them.
+    pub is_indivisible: bool,
+    /// Where their target will owe them in turn.
+    pub onward: Option<Intent>,
+}
+
+impl Stretch {
+    pub(crate) fn new(outputs: Outputs, end: u64) -> Self {
+        Self { outputs, end, is_heavy: false, is_indivisible: false, onward: None }
+    }
 }
 
 /// A group with outputs. They must be a function of its committed entries alone.
-pub(crate) trait Source: Send + Sync + 'static {
+pub(crate) trait Source: Send + Sync {
+    /// What its debt is read from.
+    type Books: Send + Sync;
+
     fn replica(&self) -> &Replica;
 
-    /// The debt, as far as this replica has applied its log.
-    fn debt(&self) -> watch::Receiver<Debt>;
+    /// As far as this replica has applied its log.
+    fn books(&self) -> watch::Receiver<Self::Books>;
+
+    fn debt(&self, books: &Self::Books) -> Debt;
+
+    /// How long a courier that has caught up waits, so that the next piece is worth its commit.
+    fn linger(&self) -> Duration {
+        Duration::from_millis(20)
+    }
+
+    /// Is told of the last piece that a target has. No other is sent there until this succeeds.
+    fn landed(&self, _: GroupId, _: Receipt) -> impl Future<Output = Result<(), CallError>> + Send {
+        std::future::ready(Ok(()))
+    }
 
     /// A few megabytes' worth of outputs, from the debt's start or an earlier stretch's end.
     fn read(&self, from: u64) -> impl Future<Output = io::Result<Stretch>> + Send;

@@ -27,11 +27,17 @@ pub(super) struct Packer {
     /// How many outputs have been packed or passed over.
     pub count: u64,
     pub is_done: bool,
+    round_bytes: usize,
 }
 
 impl Packer {
     pub(super) fn new(outputs: Outputs) -> Self {
-        Self { outputs: outputs.peekable(), count: 0, is_done: false }
+        Self { outputs: outputs.peekable(), count: 0, is_done: false, round_bytes: ROUND_BYTES }
+    }
+
+    /// Packs all the outputs in one round.
+    pub(super) fn all_at_once(outputs: Outputs) -> Self {
+        Self { round_bytes: usize::MAX, ..Self::new(outputs) }
     }
 
     /// The next pieces, without what their targets already have.
@@ -40,7 +46,7 @@ impl Packer {
         let mut bytes = 0;
         while let Some(output) = self.outputs.next_if(|next| {
             let size = next.as_ref().map_or(0, |next| BatchBuilder::len_bytes_alone(&next.record));
-            bytes == 0 || bytes + size <= ROUND_BYTES
+            bytes == 0 || bytes + size <= self.round_bytes
         }) {
             let output = output?;
             self.count += 1;

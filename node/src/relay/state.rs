@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use asof_proto::{GroupId, TopicId};
 
 use super::{Debt, Progress};
-use crate::wire::{Destination, Outbox, Receipt};
+use crate::wire::{Destination, Intent, Outbox, Receipt, note};
 
 impl Outbox {
     pub(crate) fn owed(&self) -> u64 {
@@ -53,41 +53,52 @@ impl Outbox {
     }
 }
 
-/// The position that each source has reached. A source is never forgotten: a piece may be on its
-/// way for any length of time.
+/// The last piece that each source has delivered. A source is never forgotten: a piece may be on
+/// its way for any length of time.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Inbox(BTreeMap<GroupId, u64>);
+pub(crate) struct Inbox(BTreeMap<GroupId, Receipt>);
 
 fn source_of(receipt: &Receipt) -> GroupId {
     GroupId { topic: TopicId(receipt.topic), partition: receipt.partition }
 }
 
 impl Inbox {
-    /// How far the source of `receipt` has got.
-    pub(crate) fn reached(&self, receipt: &Receipt) -> u64 {
-        self.0.get(&source_of(receipt)).copied().unwrap_or(0)
+    /// The last piece from the source of `receipt`, or an empty one.
+    pub(crate) fn reached(&self, receipt: &Receipt) -> Receipt {
+        self.0.get(&source_of(receipt)).cloned().unwrap_or_default()
     }
 
     pub(crate) fn accepts(&self, receipt: &Receipt) -> bool {
-        self.reached(receipt) <= receipt.first
+        self.reached(receipt).end <= receipt.first
     }
 
-    pub(crate) fn add(&mut self, receipt: &Receipt) {
-        self.0.insert(source_of(receipt), receipt.end);
+    pub(crate) fn add(&mut self, receipt: &Receipt, offset: u64) {
+        self.0.insert(source_of(receipt), Receipt { offset, onward: None, ..*receipt });
     }
 
     pub(crate) fn save(&self) -> Vec<Receipt> {
-        let receipt = |(source, &end): (&GroupId, &u64)| Receipt {
-            topic: source.topic.0,
-            partition: source.partition,
-            first: 0,
-            end,
-        };
-        self.0.iter().map(receipt).collect()
+        self.0.values().cloned().collect()
     }
 
     pub(crate) fn restore(saved: &[Receipt]) -> Self {
-        Self(saved.iter().map(|receipt| (source_of(receipt), receipt.end)).collect())
+        Self(saved.iter().map(|receipt| (source_of(receipt), receipt.clone())).collect())
+    }
+}
+
+impl note::Kind {
+    /// Where the batch's records are owed, if anywhere.
+    pub(crate) fn intent(&self) -> Option<&Intent> {
+        match self {
+            Self::Intent(intent) => Some(intent),
+            Self::Receipt(receipt) => receipt.onward.as_ref(),
+        }
+    }
+
+    pub(crate) fn intent_mut(&mut self) -> Option<&mut Intent> {
+        match self {
+            Self::Intent(intent) => Some(intent),
+            Self::Receipt(receipt) => receipt.onward.as_mut(),
+        }
     }
 }
 
@@ -116,9 +127,11 @@ mod tests {
 
     #[test]
     fn a_target_takes_no_piece_that_overlaps_what_it_has() {
-        let piece = |partition, first, end| Receipt { topic: 20, partition, first, end };
+        let piece =
+            |partition, first, end| Receipt { topic: 20, partition, first, end, ..<_>::default() };
         let mut inbox = Inbox::default();
-        inbox.add(&piece(0, 5, 10));
+        inbox.add(&piece(0, 5, 10), 3);
+        assert_eq!(inbox.reached(&piece(0, 0, 1)), Receipt { offset: 3, ..piece(0, 5, 10) });
         assert!(!inbox.accepts(&piece(0, 5, 10)) && !inbox.accepts(&piece(0, 9, 20)));
         assert!(inbox.accepts(&piece(0, 10, 11)) && inbox.accepts(&piece(0, 70, 71)));
         assert!(inbox.accepts(&piece(1, 0, 1)), "another source");

@@ -1,6 +1,6 @@
 //! The relay's way from a source's leader to a target's gate. No front door leads here.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use asof_proto::{
     GroupId,
@@ -13,23 +13,29 @@ use crate::{
     Node,
     partition::{Partition, Write},
     relay::{Piece, Progress},
-    wire::{Delivery, Receipt, note, reply, request},
+    wire::{Delivery, Intent, Receipt, note, reply, request},
 };
 
 impl Node {
-    /// Offers a piece to its target, and returns the position before which the target has
-    /// committed all of the source's outputs. It is safe to repeat, however late it arrives.
-    pub(crate) async fn deliver(&self, source: GroupId, piece: Piece) -> Result<u64, Refusal> {
-        let Piece { target, positions, batch } = piece;
+    /// Offers a piece to its target, and returns the last that the target has committed of the
+    /// source's. It is safe to repeat, however late it arrives.
+    pub(crate) async fn deliver(
+        &self,
+        source: GroupId,
+        piece: Piece,
+        onward: Option<Intent>,
+    ) -> Result<Receipt, Refusal> {
+        let Piece { target, positions: Range { start: first, end }, batch } = piece;
         let (topic, partition) = (source.topic.0, source.partition);
-        let receipt = Receipt { topic, partition, first: positions.start, end: positions.end };
-        let delivery = Delivery { receipt: Some(receipt), batch: batch.into_bytes() };
+        let receipt = Receipt { topic, partition, first, end, onward: None, offset: 0 };
+        let delivery =
+            Delivery { receipt: Some(Receipt { onward, ..receipt }), batch: batch.into_bytes() };
         let leader = self.host.leader(target);
         let leader = leader.ok_or_else(|| Refusal::new(Reason::Frozen, "it has no leader"))?;
         let delivery = request::Kind::Deliver(delivery);
         match self.ask(leader, target, delivery, Deadline::after_ms(0)).await? {
-            reply::Kind::Committed(_) => Ok(positions.end),
-            reply::Kind::Reached(position) => Ok(position),
+            reply::Kind::Committed(at) => Ok(Receipt { offset: at.offset, ..receipt }),
+            reply::Kind::Reached(last) => Ok(last),
             _ => Err(busy("another node's answer could not be understood")),
         }
     }
