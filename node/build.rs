@@ -10,6 +10,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         .boxed(".asof.node.Reply.kind.changed")
         .boxed(".asof.node.GroupCall.kind.beat")
+        .boxed(".asof.node.DecisionCall.kind.decide")
+        .boxed(".asof.node.DocketChange.kind.file")
+        .boxed(".asof.node.PointerRecord.decided")
         .skip_debug([".asof.node.Credential"])
         .extern_path(".asof.v1", "::asof_proto::v1")
         .compile_fds(files)?;

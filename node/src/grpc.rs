@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport:
 use crate::{
     CallError, Node,
     access::{AccessDoor, Caller, Identify, Listener},
-    service::{GroupsDoor, SchemasDoor},
+    service::{DecisionsDoor, GroupsDoor, SchemasDoor},
 };
 
 /// A consumer has one stream for each partition.
@@ -37,6 +37,7 @@ pub(crate) async fn serve(
     health.set_serving::<LogServer<Door>>().await;
     health.set_serving::<AdminServer<Door>>().await;
     health.set_serving::<v1::groups_server::GroupsServer<GroupsDoor>>().await;
+    health.set_serving::<v1::decisions_server::DecisionsServer<DecisionsDoor>>().await;
     health.set_serving::<AccessServer<AccessDoor>>().await;
     health.set_serving::<v1::schemas_server::SchemasServer<SchemasDoor>>().await;
     health.set_serving::<v1::restore_server::RestoreServer<crate::service::RestoreDoor>>().await;
@@ -59,6 +60,7 @@ pub(crate) async fn serve(
         .add_service(AccessServer::new(AccessDoor(node.clone())))
         .add_service(crate::membership::NodesDoor::serve(node.clone()))
         .add_service(crate::service::RestoreDoor::serve(node.clone()))
+        .add_service(DecisionsDoor::serve(node.clone()))
         .add_service(GroupsDoor::serve(node.clone()))
         .add_service(crate::service::CutsDoor::serve(node.clone()))
         .add_service(SchemasDoor::serve(node.clone()))

@@ -37,6 +37,7 @@ impl TopicRecord {
 
     /// Whether it may become a trail, provided that it is empty.
     pub(crate) fn check_adoptable(&self) -> Result<(), Refusal> {
+        super::archive::check_not_archive(&self.name)?;
         self.check_not_restoring()?;
         if self.needs_trail() || !self.creditors.is_empty() {
             return Err(invalid(format!(
@@ -143,8 +144,12 @@ impl Catalog {
             let message = format!("{:?} may still owe entries to its audit trail", debtor.name);
             Ok(Err(Refusal::new(Reason::Undelivered, message)))
         };
-        if !(topic.creditors.is_empty() || topic.is_held() && is_clear(&topic)) {
+        let is_drained = topic.is_held() && is_clear(&topic);
+        if !(topic.creditors.is_empty() || is_drained) {
             return may_owe(&topic);
+        } else if topic.takes_decisions && !is_drained {
+            let message = format!("decisions may still owe outputs to {:?}", topic.name);
+            return Ok(Err(Refusal::new(Reason::Undelivered, message)));
         }
         for mut debtor in self.debtors_of(&topic)? {
             if debtor.trail == topic.id {
@@ -184,6 +189,8 @@ impl Catalog {
                 Some(trail) if !topic.is_trail => topic.tie_to(&trail),
                 _ => return changed(),
             },
+            Some(Kind::Enlist(_)) if topic.is_held() || topic.is_trail => return changed(),
+            Some(Kind::Enlist(_)) => topic.takes_decisions = true,
             Some(Kind::HoldUntilMs(until_ms)) => {
                 topic.revise();
                 topic.held_until_ms = Some(until_ms);

@@ -3,6 +3,7 @@
 //! Invariant: a deleted topic leaves a tombstone, and only a tombstone or a finished move
 //! makes a node delete records. A topic that is merely missing here is never a reason to.
 
+pub(crate) mod archive;
 mod audit;
 mod cluster;
 pub(crate) mod cuts;
@@ -110,7 +111,7 @@ impl Catalog {
 
     fn decide(&self, command: Kind) -> io::Result<Decision> {
         let counters = Counters::decode(self.view.get(&COUNTERS)?.unwrap_or_default())?;
-        if let Err(refusal) = self.check_deal(&command)? {
+        if let Err(refusal) = self.check_deal(&command)?.and_then(|()| archive::check(&command)) {
             return Ok(Err(refusal));
         }
         Ok(match command {

@@ -3,6 +3,8 @@
 //! Invariant: `ledger` is the committed state plus the changes that have been handed out. If
 //! those cannot be committed, the coordinator must be dropped with its answers.
 
+mod decide;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -19,6 +21,7 @@ use super::{
     Caller,
     consumers::{Setting, check_beat},
     group::{Effect, refused_join, refused_sync},
+    leases::Leases,
     ledger::{Key, Ledger},
     limits::{
         ITEM_BYTES, MAX_GROUPS, MAX_MEMBERS, MAX_POINTER_BYTES, MAX_ROSTER_BYTES, check_group_id,
@@ -66,6 +69,9 @@ pub(super) struct Coordinator {
     slots: BTreeMap<String, Slot>,
     timers: BTreeSet<(Instant, String)>,
     roster_bytes: usize,
+    leases: Leases,
+    /// The lowest position that this term may give an output.
+    pub first_position: u64,
     /// Tells which topics there are to assign.
     pub catalog: Option<Arc<Catalog>>,
     pub work: Work,
@@ -110,7 +116,12 @@ impl Coordinator {
         coordinator
     }
 
-    /// No less than the size of the shard's state when it is saved.
+    /// The size of the decisions that are not delivered and archived yet.
+    pub(super) fn owed_bytes(&self) -> usize {
+        self.ledger.docket.bytes()
+    }
+
+    /// No less than the size of the rest of the shard's state when it is saved.
     pub(super) fn state_bytes(&self) -> usize {
         self.roster_bytes + self.ledger.pointer_bytes
     }
@@ -172,9 +183,10 @@ impl Coordinator {
                 Err(why) => v1::LeaveResponse { objection: Some(why), members: Vec::new() },
             }),
             Call::Commit(request) => ruling(self.commit(moment, request)),
+            Call::Decision(call) => self.handle_decision(moment, call.kind),
             Call::Fetch(selection) => ruling(self.fetch(selection)),
             Call::Unset(selection) => ruling(self.unset(selection)),
-            Call::Delete(name) => ruling(self.delete(&name).map(|()| Vec::new())),
+            Call::Delete(name) => ruling(self.delete(moment, &name).map(|()| Vec::new())),
             Call::Describe(name) => Answer::Described(self.describe(name)),
             Call::List(_) => Answer::Listed(v1::ListGroupsResponse {
                 groups: self.slots.iter().map(|(name, slot)| slot.group.summary(name)).collect(),
@@ -306,6 +318,10 @@ impl Coordinator {
         let mut moved = BTreeMap::<Key, PointerRecord>::new();
         for pointer in pointers.iter_mut().filter(|pointer| pointer.objection.is_none()) {
             let Some(offset) = pointer.offset else { continue };
+            if let Err(objection) = self.check_undecided(&name, key(pointer)) {
+                pointer.objection = Some(objection);
+                continue;
+            }
             let standing = moved.get(&key(pointer)).or(self.ledger.pointer(&name, key(pointer)));
             if let Some(standing) = standing.filter(|it| it.offset > offset && !rewind) {
                 pointer.offset = Some(standing.offset);
@@ -319,6 +335,7 @@ impl Coordinator {
                 leader_epoch: pointer.leader_epoch,
                 metadata: pointer.metadata.clone(),
                 time_ms: moment.wall_clock_ms,
+                decided: None,
             };
             moved.insert(record.key(), record);
         }
@@ -366,6 +383,8 @@ impl Coordinator {
             if subscribed.contains(&pointer.topic) {
                 let message = format!("a member subscribes to {}", quoted(&pointer.topic));
                 pointer.objection = Some(Objection::new(Ground::SubscribedToTopic, message));
+            } else if let Err(objection) = self.check_undecided(&group, key(pointer)) {
+                pointer.objection = Some(objection);
             } else if self.ledger.pointer(&group, key(pointer)).is_some() {
                 gone.insert(key(pointer));
             }
@@ -382,10 +401,11 @@ impl Coordinator {
         Ok(pointers)
     }
 
-    fn delete(&mut self, name: &str) -> Result<(), Objection> {
+    fn delete(&mut self, moment: Moment, name: &str) -> Result<(), Objection> {
         if self.existing(name)?.has_members() {
             return Err(non_empty(name));
         }
+        self.close_decisions(moment, name)?;
         self.take(name);
         self.change(name, Change::Delete(true));
         Ok(())

@@ -13,8 +13,9 @@ use asof_raft::{Command, Machine};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::sync::watch;
 
-use super::limits::ITEM_BYTES;
+use super::{docket::Docket, limits::ITEM_BYTES, outputs::Debts};
 use crate::wire::{
     GroupChange, GroupRecord, PointerRecord, Roster, ShardCheckpoint, ShardCommand,
     group_change::Kind,
@@ -22,6 +23,8 @@ use crate::wire::{
 
 /// What an entry weighs in the log besides its body.
 const ENTRY_BYTES: u64 = 128;
+/// Decisions count for this much less towards a fold, or every large one would cause one.
+pub(super) const DECISION_DISCOUNT: usize = 32;
 
 /// A topic and a partition. A topic made again under an old name has a new id, and no pointers.
 pub(super) type Key = (TopicId, u32);
@@ -36,6 +39,7 @@ pub(super) struct Stored {
 pub(super) struct Ledger {
     pub groups: BTreeMap<String, Stored>,
     pub pointer_bytes: usize,
+    pub docket: Docket,
 }
 
 impl PointerRecord {
@@ -44,7 +48,8 @@ impl PointerRecord {
     }
 
     pub(super) fn weight(&self) -> usize {
-        ITEM_BYTES + self.metadata.len()
+        let decided = self.decided.as_ref().map_or(0, |decided| ITEM_BYTES + decided.topic.len());
+        ITEM_BYTES + self.metadata.len() + decided
     }
 }
 
@@ -82,7 +87,9 @@ impl Ledger {
                 let gone = self.groups.remove(group).unwrap_or_default().pointers;
                 self.pointer_bytes -= gone.values().map(PointerRecord::weight).sum::<usize>();
             }
+            Kind::Docket(change) => change.kind.into_iter().for_each(|it| self.docket.apply(it)),
             Kind::ForgetTopic(topic) => {
+                self.docket.forget_topic(TopicId(topic));
                 for stored in self.groups.values_mut() {
                     let gone =
                         stored.pointers.extract_if(partitions_of(TopicId(topic)), |_, _| true);
@@ -110,7 +117,12 @@ impl Ledger {
     }
 
     pub(super) fn topics(&self) -> BTreeSet<TopicId> {
-        self.groups.values().flat_map(|stored| stored.pointers.keys()).map(|key| key.0).collect()
+        self.groups
+            .values()
+            .flat_map(|stored| stored.pointers.keys())
+            .map(|key| key.0)
+            .chain(self.docket.topics())
+            .collect()
     }
 }
 
@@ -128,18 +140,31 @@ pub(super) struct Committed {
 }
 
 #[derive(Default)]
-pub(super) struct ShardMachine(pub Mutex<Committed>);
+pub(super) struct ShardMachine(pub Mutex<Committed>, pub watch::Sender<Debts>);
+
+impl ShardMachine {
+    fn publish_debts(&self, state: &Committed) {
+        let debts = state.ledger.docket.debts();
+        self.1.send_if_modified(|known| std::mem::replace(known, debts) != *known);
+    }
+}
 
 impl Machine for ShardMachine {
     fn apply(&self, _: LogIndex, command: &Command) -> io::Result<Bytes> {
         // From a slice, so that what is kept is a copy, and does not pin the whole entry.
         let ShardCommand { changes, folding } = ShardCommand::decode(&command.body()[..])?;
         let mut state = self.0.lock();
+        let mut bytes = command.body().len();
         for GroupChange { group, kind } in changes {
             let kind = kind.ok_or_else(|| io::Error::other("a group change of a newer release"))?;
+            if let Kind::Docket(change) = &kind {
+                let size = change.encoded_len();
+                bytes = bytes.saturating_sub(size - size / DECISION_DISCOUNT);
+            }
             state.ledger.apply(&group, kind);
         }
-        let weight = ENTRY_BYTES + command.body().len() as u64;
+        self.publish_debts(&state);
+        let weight = ENTRY_BYTES + bytes as u64;
         state.unfolded_bytes = if folding { 0 } else { state.unfolded_bytes + weight };
         Ok(Bytes::new())
     }
@@ -152,17 +177,24 @@ impl Machine for ShardMachine {
             pointers: stored.pointers.values().cloned().collect(),
         };
         let groups = state.ledger.groups.iter().map(record).collect();
-        Ok(ShardCheckpoint { groups, unfolded_bytes: state.unfolded_bytes }.encode_to_vec().into())
+        let docket = state.ledger.docket.save();
+        Ok(ShardCheckpoint { groups, docket, unfolded_bytes: state.unfolded_bytes }
+            .encode_to_vec()
+            .into())
     }
 
     fn restore(&self, saved: Bytes) -> io::Result<()> {
-        let ShardCheckpoint { groups, unfolded_bytes } = ShardCheckpoint::decode(&saved[..])?;
-        let mut ledger = Ledger::default();
+        let ShardCheckpoint { groups, docket, unfolded_bytes } =
+            ShardCheckpoint::decode(&saved[..])?;
+        let mut ledger =
+            Ledger { docket: Docket::restore(docket.unwrap_or_default()), ..Ledger::default() };
         for GroupRecord { name, roster, pointers } in groups {
             ledger.apply(&name, Kind::Roster(roster.unwrap_or_default()));
             ledger.apply(&name, Kind::Set(crate::wire::PointerRecords { pointers }));
         }
-        *self.0.lock() = Committed { ledger, unfolded_bytes };
+        let mut state = self.0.lock();
+        *state = Committed { ledger, unfolded_bytes };
+        self.publish_debts(&state);
         Ok(())
     }
 }

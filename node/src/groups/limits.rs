@@ -23,6 +23,15 @@ pub(crate) const MAX_METADATA_BYTES: usize = 4096;
 pub(crate) const MAX_POINTERS_PER_REQUEST: usize = 100_000;
 /// A request must fit in a shard's queue, and with its answer in a message between nodes.
 pub(crate) const MAX_REQUEST_BYTES: usize = 16 << 20;
+pub(super) const MAX_LEASES: usize = 20_000;
+/// One decision's outputs.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 10 << 20;
+/// A shard takes no decision while it holds this much of undelivered ones. Neither does it take
+/// outputs for a topic that is owed the lesser amount, which leaves room for the other topics.
+pub(super) const MAX_OWED_BYTES: usize = 16 << 20;
+pub(super) const MAX_OWED_BYTES_PER_TOPIC: usize = 4 << 20;
+/// A shard that is larger than this, with its undelivered decisions, is folded once it has shrunk.
+pub(super) const MAX_FOLDED_BYTES: usize = 31 << 20;
 /// What a member or a pointer is charged besides its text. More than it takes when stored.
 pub(super) const ITEM_BYTES: usize = 64;
 

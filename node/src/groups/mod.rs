@@ -7,15 +7,20 @@
 //!   protocol, and `protocol` by either. `coordinator` is all the groups of a shard with their
 //!   pointers. All are pure: time is an argument, and they return what to do.
 //! - `ledger` is what the shard replicates.
+//! - `leases` says which worker has which partition, `docket` holds their decisions until they are
+//!   delivered, and `outputs` hands those to the relay.
 //! - `shard` is the task that connects them: check the quorum, decide, replicate, answer.
 //!
 //! Invariant: no answer leaves a shard before everything it reflects is committed.
 
 mod consumers;
 mod coordinator;
+mod docket;
 mod group;
+mod leases;
 mod ledger;
 pub(crate) mod limits;
+mod outputs;
 mod protocol;
 mod shard;
 #[cfg(test)]

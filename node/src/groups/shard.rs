@@ -32,8 +32,8 @@ use tokio::{
 use super::{
     Caller,
     coordinator::{Coordinator, Moment, Work},
-    ledger::ShardMachine,
-    limits::MAX_REQUEST_BYTES,
+    ledger::{DECISION_DISCOUNT, ShardMachine},
+    limits::{MAX_FOLDED_BYTES, MAX_REQUEST_BYTES},
 };
 use crate::{
     catalog::Catalog,
@@ -65,7 +65,7 @@ struct Waiting {
 
 pub(crate) struct Shard {
     pub replica: Replica,
-    machine: Arc<ShardMachine>,
+    pub(super) machine: Arc<ShardMachine>,
     queue: mpsc::UnboundedSender<Waiting>,
     room: Arc<Semaphore>,
 }
@@ -263,8 +263,11 @@ impl Task {
     /// Commits the changes so far, then sends the answers so far.
     async fn flush(&self, tenure: &mut Tenure) -> Result<(), NoQuorum> {
         let Work { changes, answers, .. } = std::mem::take(&mut tenure.coordinator.work);
-        let fold_at = FOLD_BYTES.max(2 * tenure.coordinator.state_bytes()) as u64;
-        let folding = !changes.is_empty() && self.machine.0.lock().unfolded_bytes >= fold_at;
+        let (kept, owed) = (tenure.coordinator.state_bytes(), tenure.coordinator.owed_bytes());
+        let fold_at = FOLD_BYTES.max(2 * (kept + owed / DECISION_DISCOUNT)) as u64;
+        let fits = owed == 0 || kept + owed <= MAX_FOLDED_BYTES;
+        let folding =
+            !changes.is_empty() && fits && self.machine.0.lock().unfolded_bytes >= fold_at;
         if !changes.is_empty() {
             let body = ShardCommand { changes, folding }.encode_to_vec();
             let proposal =

@@ -124,7 +124,9 @@ impl Node {
             let founders = topic.founders(partition);
             if group.topic == groups::TOPIC {
                 let shard = Shard::open(&self.host, self.catalog.clone(), group, &founders);
-                self.shards.write().insert(group, Arc::new(shard));
+                let shard = Arc::new(shard);
+                self.shards.write().insert(group, shard.clone());
+                self.keep_delivering(shard);
             } else {
                 let opened = Arc::new(Partition::open(&self.host, group, &founders));
                 self.partitions.write().insert(group, opened.clone());

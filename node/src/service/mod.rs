@@ -5,6 +5,7 @@ mod access;
 mod append;
 mod audit;
 mod cuts;
+mod decisions;
 mod deliver;
 mod fetch;
 mod groups;
@@ -31,6 +32,7 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) use self::{
     access::MAX_ACLS_PER_REQUEST,
     cuts::CutsDoor,
+    decisions::DecisionsDoor,
     fetch::{Fetched, Fetcher, Limits, Want},
     groups::GroupsDoor,
     lookup::{Dated, Topics},

@@ -13,6 +13,7 @@ use crate::{
     Node,
     access::{Caller, Operation, Resource},
     catalog::{
+        archive::check_not_archive,
         settings::{check_setting_name, check_settings, is_fenced, is_public},
         topic::{check_name, check_size},
     },
@@ -48,6 +49,7 @@ impl Node {
         let partitions = request.partitions.unwrap_or(1);
         let replicas = request.replicas.unwrap_or(self.default_replicas());
         check_name(&request.name)?;
+        check_not_archive(&request.name)?;
         check_size(partitions, replicas, node_count)?;
         check_settings(&request.settings)?;
         self.sync_metadata(deadline).await?;

@@ -13,6 +13,13 @@ const PARTITIONS: &str = r#"{"group": "billing", "partitions": [{"topic": "absen
 const POINTER: &str = r#"{"group": "billing", "pointers": [{"topic": "orders", "offset": 1}]}"#;
 const ALL_POINTERS: &str = r#"{"group": "billing", "all": true}"#;
 const SEEK: &str = r#"{"group": "billing", "topic": "orders", "latest": true}"#;
+const TAKE: &str = r#"{"group": "billing", "topics": ["orders"], "waitMs": 1}"#;
+const WINDOW: &str = r#"{"window": {"group": "billing"}}"#;
+const DECISION: &str = r#"{"window": {"group": "billing", "span": {"topic": "orders", "end": 1}},
+    "reads": [{"topic": "rates"}], "outputs": [{"topic": "invoices", "record": {}}],
+    "giveUp": {"reason": "no", "deadLetterTopic": "rejects"}}"#;
+/// The first of the group `copying`.
+const DECISION_ID: &str = r#"{"id": {"shard": 5}}"#;
 const SUBJECT: &str = r#"{"subject": "orders-value"}"#;
 const SCHEMA: &str = r#"{"subject": "orders-value", "schema": {"text": "\"long\""}}"#;
 const REFERRER: &str = r#"{"subject": "absent",
@@ -58,6 +65,16 @@ const OWN: &[(&str, &str, Guard)] = &[
     ("Groups/Seek", SEEK, Needs(&["read group billing", "read topic orders"])),
     ("Groups/Delete", r#"{"group": "absent"}"#, Needs(&["delete group absent"])),
     ("Groups/DeleteOffsets", PARTITIONS, Needs(&["delete group billing", "read topic absent"])),
+
+    ("Decisions/Take", TAKE, Needs(&["read group billing", "read topic orders"])),
+    ("Decisions/Decide", DECISION, Needs(&["read group billing", "read topic orders",
+        "read topic rates", "write topic invoices", "write topic rejects"])),
+    ("Decisions/Renew", WINDOW, Needs(&["read group billing"])),
+    ("Decisions/Get", DECISION_ID, Needs(&["read group copying"])),
+    ("Decisions/List", GROUP, Needs(&["read group billing"])),
+    ("Decisions/Origins", r#"{"span": {"topic": "orders"}}"#, Needs(&["read topic orders"])),
+    ("Decisions/AwaitDelivery", "{}", Login),
+    ("Decisions/AwaitDelivery", r#"{"topics": ["orders"]}"#, Needs(&["describe topic orders"])),
 
     ("Schemas/RegisterSchema", SCHEMA, Needs(&["write subject orders-value"])),
     ("Schemas/RegisterSchema", REFERRER, Needs(&["write subject absent", "read subject common"])),

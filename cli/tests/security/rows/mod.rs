@@ -18,6 +18,10 @@ pub fn furnish(cluster: &Secured) {
     cluster.admin("topic create orders --set retention.bytes=123456789").ok();
     cluster.admin("produce orders").input("paid\n").ok();
     cluster.admin("group seek billing orders --to latest").ok();
+    for topic in ["rates", "invoices"] {
+        cluster.admin(&format!("topic create {topic}")).ok();
+    }
+    cluster.admin("pipe orders invoices --group copying --to-end -- cat").ok();
     let register = "POST /subjects/orders-value/versions";
     assert_eq!(cluster.http(1, Some((ADMIN, &password(ADMIN))), register, http::SCHEMA).0, 200);
 }

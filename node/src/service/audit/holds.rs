@@ -31,7 +31,8 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
 const RECHECK_DELAY: Duration = Duration::from_millis(100);
 
 impl Node {
-    /// Has every partition refuse whatever was decided before the topic's revision.
+    /// Has every partition, and every coordinator that may have outputs for one, refuse whatever
+    /// was decided before the topic's revision.
     pub(in crate::service) async fn fence(
         &self,
         topic: &TopicRecord,
@@ -46,7 +47,11 @@ impl Node {
             }
         };
         let fences = stream::iter(0..topic.partitions).map(fence);
-        fences.buffer_unordered(CONCURRENT_FENCES).boxed().try_collect().await
+        // The coordinators first: what leaves them meanwhile is then found in the partitions.
+        let mut standings = Box::pin(self.fence_shards(topic, deadline)).await?;
+        let fences = fences.buffer_unordered(CONCURRENT_FENCES).boxed();
+        standings.extend(fences.try_collect::<Vec<_>>().await?);
+        Ok(standings)
     }
 
     /// On a partition's leader.
@@ -70,7 +75,8 @@ impl Node {
         deadline: Deadline,
     ) -> Result<(), Refusal> {
         let check_empty = async |topic: &TopicRecord| {
-            let is_empty = self.fence(topic, deadline).await?.iter().all(|at| at.end == 0);
+            let is_empty =
+                self.fence(topic, deadline).await?.iter().all(|at| at.end + at.awaited == 0);
             is_empty.then_some(()).ok_or_else(|| not_a_trail(topic))
         };
         topic.check_adoptable()?;
@@ -90,7 +96,7 @@ impl Node {
         adopted.map(drop)
     }
 
-    /// Deletes a topic that has been mirrored, or a trail, once nothing is owed.
+    /// Deletes a topic that has been mirrored or has taken decisions, or a trail, once nothing is owed.
     pub(in crate::service) async fn delete_when_clear(
         &self,
         mut delete: DeleteTopic,
@@ -130,8 +136,13 @@ impl Node {
         loop {
             let standings = self.fence(debtor, deadline).await?;
             let owed: u64 = standings.iter().filter(counts).map(|at| at.owed).sum();
-            if owed == 0 {
+            let awaited: u64 = standings.iter().filter(counts).map(|at| at.awaited).sum();
+            if owed + awaited == 0 {
                 return Ok(());
+            } else if Instant::now() >= until && awaited > 0 {
+                let name = &debtor.name;
+                let message = format!("{awaited} outputs have not reached {name:?} yet; try again");
+                return Err(Refusal::new(Reason::Undelivered, message));
             } else if Instant::now() >= until {
                 let message = format!(
                     "{owed} records of {:?} have not reached their audit trail yet; try again \

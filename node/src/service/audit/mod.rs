@@ -15,7 +15,7 @@ use crate::{
     Node,
     access::{Caller, Operation, Resource},
     audit,
-    catalog::{settings::DEFAULT_TRAIL, topic::invalid},
+    catalog::{archive::check_not_archive, settings::DEFAULT_TRAIL, topic::invalid},
     wire::{AuditChange, TopicRecord, audit_change, metadata_command::Kind, note},
 };
 
@@ -113,6 +113,7 @@ impl Node {
     }
 
     async fn create_trail(&self, name: &str, deadline: Deadline) -> Result<(), Refusal> {
+        check_not_archive(name)?;
         let replicas = self.default_replicas();
         let (name, nodes) = (name.to_owned(), self.nodes_for(replicas));
         let mut trail =
@@ -125,7 +126,7 @@ impl Node {
         }
     }
 
-    async fn change_audit(
+    pub(super) async fn change_audit(
         &self,
         topic: &TopicRecord,
         kind: audit_change::Kind,
@@ -138,6 +139,7 @@ impl Node {
 }
 
 fn is_ready(topic: &TopicRecord, asks: bool) -> Result<bool, Refusal> {
+    check_not_archive(&topic.name)?;
     topic.check_not_restoring()?;
     if topic.is_trail {
         let message = format!("{:?} is an audit trail: only the cluster writes to it", topic.name);

@@ -183,7 +183,7 @@ impl Node {
         self.call_shard(&self.shard_for(group, deadline).await?, call, deadline).await
     }
 
-    async fn call_shard(
+    pub(super) async fn call_shard(
         &self,
         shard: &Target,
         call: Call,
@@ -227,7 +227,7 @@ impl Node {
     }
 
     /// None of them if no group has ever been used.
-    async fn all_shards(&self, deadline: Deadline) -> Result<Vec<Target>, Refusal> {
+    pub(super) async fn all_shards(&self, deadline: Deadline) -> Result<Vec<Target>, Refusal> {
         if self.catalog.groups_topic().map_err(view_failed)?.is_none() {
             self.sync_metadata(deadline).await?;
         }
@@ -237,7 +237,11 @@ impl Node {
         (0..topic.partitions).map(|shard| Target::new(&topic, shard)).collect()
     }
 
-    async fn shard_for(&self, group: &str, deadline: Deadline) -> Result<Target, Refusal> {
+    pub(super) async fn shard_for(
+        &self,
+        group: &str,
+        deadline: Deadline,
+    ) -> Result<Target, Refusal> {
         let topic = match self.catalog.groups_topic().map_err(view_failed)? {
             Some(topic) => topic,
             None => Box::pin(self.create_shards(deadline)).await.map_err(effectless)?,

@@ -252,8 +252,8 @@ impl Node {
         }
         let commit =
             v1::CommitRequest { group: group.clone(), pointers, rewind: true, ..<_>::default() };
-        let Ruling { objection, pointers } =
-            self.ruling(&group, Call::Commit(commit), deadline).await?;
+        let call = self.seek_call(caller, commit);
+        let Ruling { objection, pointers } = self.ruling(&group, call, deadline).await?;
         let explain = |objection: Objection| match objection.ground() {
             Ground::UnknownMember => non_empty(&group),
             _ => objection,

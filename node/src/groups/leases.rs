@@ -1,0 +1,74 @@
+//! Which worker has which partition. No I/O, and time is an argument.
+//!
+//! Leases are not replicated: a new coordinator has none, which fences every worker of the old.
+//! Time says only when a partition may be leased again, never whether a decision counts.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{ledger::Key, limits::MAX_LEASES};
+
+pub(super) struct Lease {
+    pub token: u64,
+    pub worker: String,
+    /// Where the first window starts, in a partition that has no pointer yet.
+    pub start: u64,
+    pub duration: Duration,
+    pub renewed_at: Instant,
+}
+
+impl Lease {
+    fn is_live(&self, now: Instant) -> bool {
+        now < self.renewed_at + self.duration
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Leases {
+    groups: BTreeMap<String, BTreeMap<Key, Lease>>,
+    count: usize,
+}
+
+impl Leases {
+    pub(super) fn is_free(&self, now: Instant, group: &str, key: Key) -> bool {
+        !self.groups.get(group).and_then(|held| held.get(&key)).is_some_and(|it| it.is_live(now))
+    }
+
+    /// A worker of `group` whose lease has not run out.
+    pub(super) fn any_worker(&self, now: Instant, group: &str) -> Option<&str> {
+        let live = self.groups.get(group)?.values().find(|lease| lease.is_live(now));
+        live.map(|lease| lease.worker.as_str())
+    }
+
+    /// The lease with this token, unless it is void. One that has merely run out is not.
+    pub(super) fn held(&mut self, group: &str, key: Key, token: u64) -> Option<&mut Lease> {
+        self.groups.get_mut(group)?.get_mut(&key).filter(|lease| lease.token == token)
+    }
+
+    /// Voids the partition's last lease. False if there is no room.
+    pub(super) fn grant(&mut self, group: &str, key: Key, lease: Lease) -> bool {
+        if self.count >= MAX_LEASES {
+            self.groups.retain(|_, held| {
+                held.retain(|_, other| other.is_live(lease.renewed_at));
+                !held.is_empty()
+            });
+            self.count = self.groups.values().map(BTreeMap::len).sum();
+        }
+        let has_room = self.count < MAX_LEASES;
+        if has_room && self.groups.entry(group.to_owned()).or_default().insert(key, lease).is_none()
+        {
+            self.count += 1;
+        }
+        has_room
+    }
+
+    /// Voids those of a group's leases that are `chosen`.
+    pub(super) fn void(&mut self, group: &str, chosen: impl Fn(&Lease) -> bool) {
+        let Some(held) = self.groups.get_mut(group) else { return };
+        self.count -= held.extract_if(.., |_, lease| chosen(lease)).count();
+        if held.is_empty() {
+            self.groups.remove(group);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A shard as a source of the relay: one for each partition that it owes something, so that a
+//! frozen partition holds up only what is meant for it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+    time::Duration,
+};
+
+use asof_proto::{
+    DECISION_HEADER, DecisionId, GroupId,
+    batch::{Batch, Header, Record},
+    v1::Decision,
+};
+use asof_raft::Replica;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use prost::Message;
+use tokio::sync::watch;
+
+use super::Shard;
+use crate::{
+    CallError, Node,
+    relay::{self, Debt, Output, Outputs, Progress, Source, Stretch},
+    service::Deadline,
+    wire::{
+        DecisionCall, Landing, Parcel, Receipt, decision_call::Kind as Asked,
+        group_call::Kind as Call,
+    },
+};
+
+/// The next stage waits for outputs, while a decision can be looked up before it is archived.
+const OUTPUT_LINGER: Duration = Duration::from_millis(2);
+const ARCHIVE_LINGER: Duration = Duration::from_millis(200);
+
+/// What a shard owes to each partition.
+pub(super) type Debts = BTreeMap<GroupId, Debt>;
+
+/// What one shard owes to one partition.
+struct Lane<'a> {
+    shard: &'a Shard,
+    target: GroupId,
+    is_archive: bool,
+}
+
+impl Node {
+    /// Has the relay look after a replica that was just opened.
+    pub(crate) fn keep_delivering(self: &Arc<Self>, shard: Arc<Shard>) {
+        let node = self.clone();
+        self.host.spawn(async move {
+            tokio::select! {
+                biased;
+                () = shard.replica.stopped() => {}
+                () = node.attend_lanes(&shard) => {}
+            }
+        });
+    }
+
+    async fn attend_lanes(&self, shard: &Shard) {
+        let mut debts = shard.machine.1.subscribe();
+        let (mut couriers, mut attended) = (FuturesUnordered::new(), BTreeSet::new());
+        loop {
+            let mut routes = self.host.watch_routes();
+            let targets: Vec<GroupId> = debts.borrow_and_update().keys().copied().collect();
+            let is_leading = shard.replica.leading().is_some();
+            for &target in targets.iter().filter(|&&it| is_leading && attended.insert(it)) {
+                let is_archive = target.topic.0 == shard.machine.0.lock().ledger.docket.archive();
+                couriers.push(async move {
+                    Box::pin(relay::pay(self, &Lane { shard, target, is_archive })).await;
+                    target
+                });
+            }
+            tokio::select! {
+                biased;
+                Some(target) = couriers.next() => {
+                    attended.remove(&target);
+                }
+                _ = debts.changed() => {}
+                _ = routes.changed(), if !is_leading && !targets.is_empty() => {}
+            }
+        }
+    }
+}
+
+impl Source for Lane<'_> {
+    type Books = Debts;
+
+    fn replica(&self) -> &Replica {
+        &self.shard.replica
+    }
+
+    fn books(&self) -> watch::Receiver<Debts> {
+        self.shard.machine.1.subscribe()
+    }
+
+    fn debt(&self, books: &Debts) -> Debt {
+        books.get(&self.target).copied().unwrap_or_default()
+    }
+
+    fn linger(&self) -> Duration {
+        if self.is_archive { ARCHIVE_LINGER } else { OUTPUT_LINGER }
+    }
+
+    /// Whatever has landed has been dropped, so this is always the front of what is owed.
+    async fn read(&self, from: u64) -> io::Result<Stretch> {
+        let (target, shard) = (self.target, self.replica().group().partition);
+        let state = self.shard.machine.0.lock();
+        if self.is_archive {
+            let decisions = state.ledger.docket.next_complete();
+            let end = decisions.last().map_or(from, |last| last.id.unwrap_or_default().number + 1);
+            let outputs = decisions.into_iter().map(move |it| Ok(archived(target, it)));
+            return Ok(Stretch::new(Box::new(outputs), end));
+        }
+        let parcels = state.ledger.docket.next_parcels(target);
+        let end = parcels.last().map_or(from, Parcel::end_position);
+        let onward = parcels.first().and_then(|first| first.mirror.clone());
+        let outputs = parcels.into_iter().flat_map(move |parcel| unpack(shard, target, parcel));
+        Ok(Stretch { onward, is_indivisible: true, ..Stretch::new(Box::new(outputs), end) })
+    }
+
+    async fn landed(&self, target: GroupId, receipt: Receipt) -> Result<(), CallError> {
+        let (topic, partition) = (target.topic.0, target.partition);
+        let landing = Asked::Land(Landing { topic, partition, receipt: Some(receipt) });
+        let call = Call::Decision(DecisionCall { kind: Some(landing) });
+        self.shard.call(call, Deadline::after_ms(0)).await.map(drop)
+    }
+
+    /// Each piece is settled as it lands.
+    async fn settle(&self, _: Progress) -> Result<(), CallError> {
+        Ok(())
+    }
+}
+
+fn archived(target: GroupId, decision: Decision) -> Output {
+    let record = Record {
+        timestamp: decision.time,
+        value: Some(decision.encode_to_vec().into()),
+        key: Some(decision.group.into()),
+        headers: Vec::new(),
+    };
+    Output { position: decision.id.unwrap_or_default().number, target, record }
+}
+
+/// A parcel's records, each with the header that names its decision.
+fn unpack(shard: u32, target: GroupId, parcel: Parcel) -> Outputs {
+    let id = DecisionId { shard, number: parcel.number }.to_string();
+    let header =
+        Header { key: Bytes::from_static(DECISION_HEADER.as_bytes()), value: Some(id.into()) };
+    match Batch::parse(parcel.batch).and_then(|batch| batch.records()) {
+        Ok(records) => Box::new(records.zip(parcel.position..).map(move |(record, position)| {
+            let (_, mut record) = record.map_err(io::Error::other)?;
+            record.headers.push(header.clone());
+            Ok(Output { position, target, record })
+        })),
+        Err(error) => Box::new(std::iter::once(Err(io::Error::other(error)))),
+    }
+}
