@@ -212,7 +212,7 @@ mod tests {
     fn attempt(catalog: &Catalog, id: u64, request_id: u64) -> CutRecord {
         let (name, partitions) = ("t".into(), vec![<_>::default()]);
         let topics = vec![CutTopicRecord { name, id: topic(catalog).id, partitions }];
-        CutRecord { id, name: "c".into(), request_id, time_ms: 0, topics }
+        CutRecord { id, name: "c".into(), request_id, topics, ..<_>::default() }
     }
 
     fn change(catalog: &Catalog, kind: Kind) -> Result<(), Reason> {
