@@ -49,8 +49,9 @@ pub struct Refusal {
     pub message: String,
     /// For [`Reason::OutOfRange`]: where the log starts.
     pub start: Option<Offset>,
-    /// For [`Reason::OutOfRange`]: where the log ends. For [`Reason::Frozen`]:
-    /// the last end known to be committed, which the true end may exceed.
+    /// For [`Reason::OutOfRange`], [`Reason::UnexpectedOffset`] and [`Reason::WriterFenced`]:
+    /// where the log ends. For [`Reason::Frozen`]: the last end known to be committed, which the
+    /// true end may exceed.
     pub end: Option<Offset>,
 }
 
@@ -78,6 +79,8 @@ impl Refusal {
             v1::Reason::WorkerFenced => Reason::Fenced,
             v1::Reason::NotAtPointer => Reason::NotAtPointer,
             v1::Reason::GroupActive => Reason::GroupActive,
+            v1::Reason::UnexpectedOffset => Reason::UnexpectedOffset,
+            v1::Reason::WriterFenced => Reason::WriterFenced,
             v1::Reason::Immutable => Reason::Immutable,
             v1::Reason::Undelivered => Reason::Undelivered,
             v1::Reason::UnknownCut => Reason::UnknownCut,
@@ -121,6 +124,10 @@ pub enum Reason {
     DiskFull,
     /// The record is damaged, and no reachable replica has an intact copy.
     Damaged,
+    /// The partition does not end where the write expected.
+    UnexpectedOffset,
+    /// The write does not have the partition's current claim.
+    WriterFenced,
     /// The topic is immutable.
     Immutable,
     /// Records that have not reached their audit trail would be lost.

@@ -27,6 +27,8 @@
 //! - [`Client`] finds a live node, manages topics, and reports offsets and status.
 //! - [`Producer`] writes. Every record ends in one of the three [`Outcome`]s,
 //!   and retries never duplicate or reorder.
+//! - [`Producer::append_at`] writes only at an expected offset, and [`Client::claim`] fences
+//!   other writers.
 //! - [`Publisher`] writes typed events as JSON, and has them mirrored to an audit trail.
 //! - [`Reader`] is a stream of one partition's records that carries on across failover.
 //! - [`Consumer`] shares topics with the other members of a group, which remembers its place.
@@ -38,6 +40,7 @@ mod access;
 mod admin;
 mod backup;
 mod call;
+mod claim;
 mod client;
 mod consumer;
 mod decision;
@@ -64,6 +67,7 @@ pub use asof_proto::{
 };
 pub use backup::Pointer;
 pub use bytes::Bytes;
+pub use claim::Claim;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{Consumer, ConsumerBuilder, Event};
 pub use decision::{Decision, DecisionKind, DecisionPage, Origin, Placed, Span};

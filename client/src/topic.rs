@@ -162,6 +162,8 @@ pub struct PartitionOffsets {
     pub audit_lag: Option<u64>,
     /// None of those is before this offset. `None` if the partition is frozen.
     pub audited_before: Option<Offset>,
+    /// The current [claim](crate::Client::claim). `None` if there is none, or the partition is frozen.
+    pub claim: Option<u64>,
 }
 
 impl PartitionOffsets {
@@ -178,6 +180,7 @@ impl PartitionOffsets {
             leader: offsets.leader.map(NodeId),
             audit_lag: offsets.audit_lag,
             audited_before: offsets.audited_before.map(Offset),
+            claim: offsets.claim,
         }
     }
 }

@@ -122,6 +122,14 @@ impl Log for Node {
         Ok(Response::new(v1::OffsetsResponse { partitions: partitions.collect() }))
     }
 
+    async fn claim(&self, _: Request<v1::ClaimRequest>) -> Answer<v1::ClaimResponse> {
+        Err(Status::unimplemented("not in the script"))
+    }
+
+    async fn release(&self, _: Request<v1::ReleaseRequest>) -> Answer<v1::ClaimResponse> {
+        Err(Status::unimplemented("not in the script"))
+    }
+
     async fn append(&self, _: Request<v1::AppendRequest>) -> Answer<v1::AppendResponse> {
         Err(Status::unimplemented("not in the script"))
     }

@@ -127,6 +127,16 @@ impl Log for Door {
         Ok(Response::new(self.0.settle(&caller, request).await?))
     }
 
+    async fn claim(&self, request: Request<v1::ClaimRequest>) -> Answer<v1::ClaimResponse> {
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.claim(&caller, request).await?))
+    }
+
+    async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::ClaimResponse> {
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.release_claim(&caller, request).await?))
+    }
+
     async fn read(&self, request: Request<v1::ReadRequest>) -> Answer<Self::ReadStream> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.read(&caller, request).await?.map_err(Status::from).boxed()))

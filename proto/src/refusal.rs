@@ -42,6 +42,8 @@ impl From<Refusal> for Status {
             Reason::OutOfSequence
             | Reason::ProducerSealed
             | Reason::ProducerForgotten
+            | Reason::UnexpectedOffset
+            | Reason::WriterFenced
             | Reason::Undelivered
             | Reason::IncompatibleSchema
             | Reason::WorkerFenced

@@ -6,6 +6,7 @@
 mod access;
 mod audit;
 mod backup;
+mod claim;
 mod connection;
 mod consume;
 mod failure;
@@ -57,6 +58,9 @@ pub enum Command {
     /// Say what each user may do
     #[command(subcommand, after_help = access::acl::EXAMPLES)]
     Acl(access::acl::Acl),
+    /// Make one writer the only one that a partition takes records from
+    #[command(subcommand, after_help = claim::EXAMPLES)]
+    Claim(claim::Claim),
     /// Learn what became of writes whose outcome was unknown
     Settle(settle::Settle),
     /// Copy topics, groups and schemas to a directory
@@ -82,6 +86,7 @@ impl Command {
             Self::Offsets(offsets) => offsets.run().await,
             Self::User(user) => user.run().await,
             Self::Acl(acl) => acl.run().await,
+            Self::Claim(claim) => claim.run().await,
             Self::Settle(settle) => settle.run().await,
             Self::Backup(backup) => backup.run().await,
             Self::Restore(restore) => restore.run().await,

@@ -6,6 +6,7 @@
 mod support;
 
 mod bad_input;
+mod conditions;
 mod damage;
 #[cfg(target_os = "linux")]
 mod deposed;

@@ -5,7 +5,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use asof_proto::batch::{BatchBuilder, Record};
+use asof_proto::{
+    Offset,
+    batch::{BatchBuilder, Record},
+};
 
 use super::receipt::{Receipt, Slot};
 use crate::{Reason, Refusal};
@@ -18,6 +21,8 @@ const STICKY_BYTES: usize = 16 << 10;
 pub struct Draft {
     pub records: BatchBuilder,
     pub ticket: Ticket,
+    /// The offset that the first record must get. With one, the draft takes no more.
+    pub expected: Option<Offset>,
 }
 
 /// What must be done when a batch has its outcome.
@@ -83,7 +88,7 @@ impl Buffer {
             let records = BatchBuilder::with_capacity(capacity_bytes.max(charge_bytes));
             let ticket = Ticket::default();
             queue.last_slot = Some(ticket.slot.clone());
-            queue.drafts.push_back(Draft { records, ticket });
+            queue.drafts.push_back(Draft { records, ticket, expected: None });
             self.begun.push(partition);
         }
         let draft = queue.drafts.back_mut().expect("a draft has room or was just begun");
@@ -91,6 +96,25 @@ impl Buffer {
         draft.records.push(record);
         draft.ticket.charged_bytes += charge_bytes;
         Ok((receipt, begins))
+    }
+
+    /// Adds a conditional batch, which always begins a draft.
+    pub fn push_whole(
+        &mut self,
+        partition: u32,
+        expected: Offset,
+        records: BatchBuilder,
+        charged_bytes: usize,
+    ) -> Result<(Receipt, bool), Refusal> {
+        if let Some(refusal) = &self.stopped {
+            return Err(refusal.clone());
+        }
+        let (queue, slot) = (&mut self.queues[partition as usize], Arc::<Slot>::default());
+        queue.last_slot = Some(slot.clone());
+        let ticket = Ticket { slot: slot.clone(), charged_bytes };
+        queue.drafts.push_back(Draft { records, ticket, expected: Some(expected) });
+        self.begun.push(partition);
+        Ok((Receipt::new(slot, 0), true))
     }
 
     /// The partition's oldest draft, if it is full or `even_partial` is set.
@@ -116,7 +140,8 @@ impl Buffer {
     }
 
     fn fits(&self, partition: u32, record: &Record) -> bool {
-        let newest = self.queues[partition as usize].drafts.back();
+        let newest =
+            self.queues[partition as usize].drafts.back().filter(|it| it.expected.is_none());
         newest.is_some_and(|draft| draft.records.len_bytes_with(record) <= self.batch_bytes)
     }
 

@@ -2,7 +2,8 @@
 //!
 //! Invariants:
 //! - A batch is refused only if every attempt at it was refused. One attempt
-//!   without an answer puts it in doubt, and only a commit ends that.
+//!   without an answer puts it in doubt, and only a commit ends that, or a condition
+//!   that can never hold again.
 //! - A batch in doubt never changes its producer id, sequence or mark.
 //! - After a failure the id is never used again, and if anything was in doubt,
 //!   nothing more is sent until the id is sealed.
@@ -11,7 +12,7 @@
 //! oldest batch alone until that commits.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -26,7 +27,8 @@ use rand::{RngExt, rngs::StdRng};
 
 use super::{
     Outcome,
-    buffer::{Draft, Ticket},
+    buffer::{Draft, Ticket, stopped_by},
+    conditional::is_for_good,
     links::{LinkId, Links, Wish},
     machine::Effect,
 };
@@ -45,6 +47,8 @@ pub struct Rules {
     pub max_batch_bytes: usize,
     pub fail_stop: bool,
     pub audit: bool,
+    /// By partition.
+    pub claims: BTreeMap<u32, u64>,
     pub only_listed: bool,
 }
 
@@ -66,6 +70,7 @@ struct Flight {
     ticket: Ticket,
     sequence: i32,
     mark: u64,
+    expected: Option<Offset>,
     in_doubt: bool,
     state: State,
 }
@@ -245,6 +250,11 @@ impl Lane {
         let oldest = refusals.next().flatten();
         refusals.for_each(drop);
         let Some(refusal) = oldest else { return Ok(()) };
+        let expected = self.window.front().and_then(|oldest| oldest.expected);
+        if is_for_good(&refusal, expected, cx.rules.claims.get(&self.partition).copied()) {
+            // Nor can a later batch commit, without this one's sequence before it.
+            self.window.iter_mut().for_each(|flight| flight.in_doubt = false);
+        }
         let nothing_written = (self.window.iter())
             .all(|flight| !flight.in_doubt && matches!(flight.state, State::Waiting(_)));
         match refusal.reason() {
@@ -295,18 +305,28 @@ impl Lane {
                 topic_id: cx.rules.topic_id.0,
                 mark: flight.mark,
                 audit: cx.rules.audit,
+                expected_offset: flight.expected.map(|offset| offset.0),
+                claim: cx.rules.claims.get(&self.partition).copied(),
             };
             cx.effects.push_back(Effect::Send { link, request });
         }
         None
     }
 
-    fn launch(&mut self, Draft { records, ticket }: Draft, rules: &Rules) {
+    fn launch(&mut self, Draft { records, ticket, expected }: Draft, rules: &Rules) {
         let stamp = self.stamp(records.count());
         let batch = (records.finish_within(rules.max_batch_bytes, rules.compression, Some(stamp)))
             .expect("a draft is neither empty nor too large, and codecs write to memory");
         let (sequence, mark, state) = (stamp.sequence, self.mark, State::Waiting(None));
-        self.window.push_back(Flight { batch, ticket, sequence, mark, in_doubt: false, state });
+        self.window.push_back(Flight {
+            batch,
+            ticket,
+            sequence,
+            mark,
+            expected,
+            in_doubt: false,
+            state,
+        });
     }
 
     fn stamp(&mut self, count: u32) -> Stamp {
@@ -332,7 +352,11 @@ impl Lane {
             return;
         }
         let partition = self.partition;
-        cx.effects.push_back(Effect::Fail { partition, cause: cause.clone() });
+        // A wrong offset is the oldest batch's own, and says nothing of the others' conditions.
+        let is_own = cause.reason == Reason::UnexpectedOffset;
+        let behind = if is_own { stopped_by(&cause) } else { cause.clone() };
+        let mut own = Some(cause.clone());
+        cx.effects.push_back(Effect::Fail { partition, cause: behind.clone() });
         let token = Token {
             topic: cx.rules.topic.clone(),
             topic_id: cx.rules.topic_id,
@@ -342,9 +366,10 @@ impl Lane {
             sequence: 0,
         };
         for Flight { ticket, sequence, in_doubt, state, .. } in self.window.drain(..) {
+            let cause = own.take().unwrap_or_else(|| behind.clone());
             let outcome = match state {
                 State::Committed(offset) => Outcome::Committed { partition, offset },
-                State::Waiting(_) if !in_doubt => Outcome::Refused(cause.clone()),
+                State::Waiting(_) if !in_doubt => Outcome::Refused(cause),
                 State::Waiting(_) | State::Sent { .. } => {
                     self.unsealed = Some(token.clone());
                     Outcome::Unknown(Token { sequence, ..token.clone() })
@@ -353,13 +378,13 @@ impl Lane {
             cx.effects.push_back(Effect::Report { partition, ticket, outcome });
         }
         for Draft { ticket, .. } in self.queue.drain(..) {
-            let outcome = Outcome::Refused(cause.clone());
+            let outcome = Outcome::Refused(behind.clone());
             cx.effects.push_back(Effect::Report { partition, ticket, outcome });
         }
         self.renew(&mut cx.rng);
         (self.progress, self.failures, self.retry_at, self.cause) = (None, 0, None, None);
         if cx.rules.fail_stop {
-            cx.stopped.get_or_insert_with(|| super::buffer::stopped_by(&cause));
+            cx.stopped.get_or_insert_with(|| stopped_by(&cause));
         }
     }
 

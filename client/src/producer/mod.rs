@@ -7,6 +7,7 @@
 //! what node to use. Only the driver touches a clock or a socket.
 
 mod buffer;
+mod conditional;
 mod driver;
 mod lane;
 mod links;
@@ -16,6 +17,7 @@ mod receipt;
 mod tests;
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
@@ -45,6 +47,7 @@ pub struct ProducerBuilder {
     buffer_bytes: usize,
     fail_stop: bool,
     audit: bool,
+    claims: BTreeMap<u32, u64>,
 }
 
 impl Client {
@@ -58,6 +61,7 @@ impl Client {
             buffer_bytes: 32 << 20,
             fail_stop: false,
             audit: false,
+            claims: BTreeMap::new(),
         }
     }
 }
@@ -93,10 +97,17 @@ impl ProducerBuilder {
         Self { audit, ..self }
     }
 
+    /// Writes to `partition` under the [claim](Client::claim) with this number. Once that is no
+    /// longer current, records are refused as [`Reason::WriterFenced`].
+    pub fn claim(mut self, partition: u32, number: u64) -> Self {
+        self.claims.insert(partition, number);
+        self
+    }
+
     /// Looks the topic up. The producer keeps the settings it finds, and never
     /// writes to a later topic of the same name.
     pub async fn open(self) -> Result<Producer, Error> {
-        let Self { client, compression, fail_stop, buffer_bytes, audit, .. } = self;
+        let Self { client, compression, fail_stop, buffer_bytes, audit, claims, .. } = self;
         let (description, server) = client.describe(&self.topic, client.plan()).await?;
         let topic = Topic::from_wire(description.topic.clone().unwrap_or_default());
         if topic.partitions == 0 || topic.partitions as usize != description.routes.len() {
@@ -112,6 +123,7 @@ impl ProducerBuilder {
             max_batch_bytes,
             fail_stop,
             audit,
+            claims,
             only_listed: client.only_listed(),
         };
         let machine = Machine::new(rules, client.servers(), &server, &description, rand::random());
@@ -179,39 +191,13 @@ impl Producer {
     ///
     /// If this future is dropped before it completes, the record is not sent.
     pub async fn send(&self, record: Record) -> Receipt {
-        let shared = &*self.0.0;
-        let Record { key, value, headers, timestamp, partition } = record;
-        let timestamp = timestamp.unwrap_or_else(now_ms);
-        #[cfg(feature = "trace-context")]
-        let headers = crate::trace::with_context(headers);
-        let record = batch::Record { timestamp, key, value, headers };
-        let size_bytes = BatchBuilder::len_bytes_alone(&record);
-        if let Err(refusal) = shared.admit(partition, size_bytes) {
-            if shared.fail_stop {
-                shared.buffer.lock().stop(&refusal);
-            }
-            return Receipt::refused(refusal);
-        }
+        let (shared, partition) = (&*self.0.0, record.partition);
+        let record = stored_form(record);
         let by_key = |key: &[u8]| batch::partition_for_key(key, shared.topic.partitions);
         let partition = partition.or_else(|| record.key.as_deref().map(by_key));
-
-        let charge_bytes = size_bytes.min(shared.buffer_bytes);
-        let room = match shared.room.try_acquire_many(charge_bytes as u32) {
-            Ok(room) => room,
-            Err(_) => (shared.room.acquire_many(charge_bytes as u32).await)
-                .expect("the semaphore is never closed"),
-        };
-        let pushed = shared.buffer.lock().push(partition, &record, charge_bytes);
-        match pushed {
-            Ok((receipt, began_batch)) => {
-                room.forget();
-                if began_batch {
-                    shared.work.notify_one();
-                }
-                receipt
-            }
-            Err(refusal) => Receipt::refused(refusal),
-        }
+        let push =
+            |buffer: &mut Buffer, charge_bytes| buffer.push(partition, &record, charge_bytes);
+        shared.queue(partition, BatchBuilder::len_bytes_alone(&record), push).await
     }
 
     /// Waits until every record sent so far has its outcome, whatever that is.
@@ -235,6 +221,38 @@ impl Producer {
 }
 
 impl Shared {
+    /// Waits for room, and has `push` put this much in the buffer.
+    async fn queue(
+        &self,
+        partition: Option<u32>,
+        size_bytes: usize,
+        push: impl FnOnce(&mut Buffer, usize) -> Result<(Receipt, bool), Refusal>,
+    ) -> Receipt {
+        if let Err(refusal) = self.admit(partition, size_bytes) {
+            if self.fail_stop {
+                self.buffer.lock().stop(&refusal);
+            }
+            return Receipt::refused(refusal);
+        }
+        let charge_bytes = size_bytes.min(self.buffer_bytes);
+        let room = match self.room.try_acquire_many(charge_bytes as u32) {
+            Ok(room) => room,
+            Err(_) => (self.room.acquire_many(charge_bytes as u32).await)
+                .expect("the semaphore is never closed"),
+        };
+        let pushed = push(&mut self.buffer.lock(), charge_bytes);
+        match pushed {
+            Ok((receipt, began_batch)) => {
+                room.forget();
+                if began_batch {
+                    self.work.notify_one();
+                }
+                receipt
+            }
+            Err(refusal) => Receipt::refused(refusal),
+        }
+    }
+
     fn admit(&self, partition: Option<u32>, size_bytes: usize) -> Result<(), Refusal> {
         let Topic { name, partitions, .. } = &self.topic;
         if let Some(partition) = partition.filter(|partition| partition >= partitions) {
@@ -252,6 +270,12 @@ impl Shared {
         }
         Ok(())
     }
+}
+
+fn stored_form(Record { key, value, headers, timestamp, .. }: Record) -> batch::Record {
+    #[cfg(feature = "trace-context")]
+    let headers = crate::trace::with_context(headers);
+    batch::Record { timestamp: timestamp.unwrap_or_else(now_ms), key, value, headers }
 }
 
 fn now_ms() -> i64 {

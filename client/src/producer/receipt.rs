@@ -77,6 +77,13 @@ impl Receipt {
         Self::new(Arc::new(slot), 0)
     }
 
+    /// The receipt of the record `places` further on in the same
+    /// [`append_at`](crate::Producer::append_at), which must have that many more.
+    #[must_use]
+    pub fn plus(&self, places: u32) -> Self {
+        Self::new(self.slot.clone(), self.place.saturating_add(places))
+    }
+
     /// The outcome, if it is known already.
     pub fn outcome(&self) -> Option<Outcome> {
         self.slot.outcome.get().map(|first| first.plus(self.place))

@@ -49,6 +49,7 @@ const MIN_LAG_MS: Setting = number("min.compaction.lag.ms", "0", 0..=i64::MAX);
 const MAX_LAG_MS: Setting = number("max.compaction.lag.ms", "9223372036854775807", 1..=i64::MAX);
 const DIRTY_RATIO: Setting =
     Setting { name: "min.cleanable.dirty.ratio", default: "0.5", rule: Rule::Fraction };
+const CONDITION_HEADERS: Setting = one_of("condition.headers", BOOLEAN);
 const IMMUTABLE: Setting = one_of("immutable", BOOLEAN);
 const BATCH_BYTES: Setting = number("max.message.bytes", "8388608", 128..=MAX_BATCH_BYTES as i64);
 const RETENTION_MS: Setting = number("retention.ms", "-1", -1..=i64::MAX);
@@ -63,11 +64,12 @@ const TIMESTAMP_AHEAD_MS: Setting =
 /// Every commit is on a majority, so any number up to that holds.
 const MIN_INSYNC: Setting = number("min.insync.replicas", "", 1..=3);
 
-const ALL: [Setting; 20] = [
+const ALL: [Setting; 21] = [
     AUDIT_REQUIRED,
     AUDIT_TOPIC,
     POLICY,
     one_of("compression.type", &["producer"]),
+    CONDITION_HEADERS,
     TOMBSTONE_MS,
     IMMUTABLE,
     MAX_LAG_MS,
@@ -88,7 +90,8 @@ const ALL: [Setting; 20] = [
 
 /// A change to one of these binds every write and trim that starts after it has returned, even
 /// on a node that has not heard of it.
-const FENCED: &[Setting] = &[AUDIT_REQUIRED, AUDIT_TOPIC, POLICY, IMMUTABLE, SCHEMA_VALIDATION];
+const FENCED: &[Setting] =
+    &[AUDIT_REQUIRED, AUDIT_TOPIC, POLICY, CONDITION_HEADERS, IMMUTABLE, SCHEMA_VALIDATION];
 
 pub(crate) fn is_fenced(name: &str) -> bool {
     FENCED.iter().any(|setting| setting.name == name)
@@ -231,6 +234,10 @@ impl TopicRecord {
 
     pub(crate) fn requires_audit(&self) -> bool {
         self.value(&AUDIT_REQUIRED) == Some(true)
+    }
+
+    pub(crate) fn reads_conditions(&self) -> bool {
+        self.value(&CONDITION_HEADERS) == Some(true)
     }
 
     pub(super) fn validates_schemas(&self) -> bool {

@@ -54,6 +54,9 @@ fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorC
         Reason::CorruptBatch | Reason::SchemaViolation => ErrorCode::INVALID_RECORD,
         Reason::TooLarge => ErrorCode::MESSAGE_TOO_LARGE,
         Reason::OutOfRange => ErrorCode::OFFSET_OUT_OF_RANGE,
+        // No client retries these two, or takes them for trouble with its own sequence or epoch.
+        Reason::UnexpectedOffset => ErrorCode::OFFSET_OUT_OF_RANGE,
+        Reason::WriterFenced => ErrorCode::POLICY_VIOLATION,
         Reason::OutOfSequence => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
         Reason::ProducerSealed => ErrorCode::INVALID_PRODUCER_EPOCH,
         Reason::ProducerForgotten => ErrorCode::UNKNOWN_PRODUCER_ID,

@@ -37,7 +37,10 @@ fn level_of(command: &metadata_command::Kind) -> u32 {
     use metadata_command::Kind::{Alter, Create, CreateShards, Delete, Membership};
     // Immutability was there before, but a change to it was not fenced.
     let is_new = |name: &String| is_fenced(name) && name != "immutable";
+    let is_newer = |name: &String| name == "condition.headers";
     match command {
+        Create(topic) if topic.settings.keys().any(is_newer) => 2,
+        Alter(change) if change.settings.keys().chain(&change.reset).any(is_newer) => 2,
         Create(topic) if topic.is_trail || topic.settings.keys().any(is_new) => 1,
         Alter(change) if change.settings.keys().chain(&change.reset).any(|it| is_fenced(it)) => 1,
         Create(_) | Alter(_) | Delete(_) | CreateShards(_) => 0,

@@ -10,7 +10,7 @@ use prost::Message;
 
 use crate::{
     relay::Progress,
-    wire::{Note, Notes},
+    wire::{Claim, Note, Notes},
 };
 
 const RECORDS: u8 = 1;
@@ -20,6 +20,7 @@ const NOTED_RECORDS: u8 = 4;
 const DELIVERED: u8 = 5;
 const FENCE: u8 = 6;
 const BEGIN_AT: u8 = 7;
+const CLAIM: u8 = 8;
 const HEADER_BYTES: usize = 9;
 
 pub(super) enum Action {
@@ -35,6 +36,8 @@ pub(super) enum Action {
     Fence(u64),
     /// The log starts and ends here, if it ends at 0.
     BeginAt(Offset),
+    /// This is now the latest claim.
+    Claim(Claim),
 }
 
 /// The start of a body, with room for `batch_bytes` of stamped batches to follow.
@@ -103,6 +106,13 @@ pub(super) fn begin_at(time_ms: i64, at: Offset) -> Vec<u8> {
     body
 }
 
+pub(super) fn claim(time_ms: i64, claim: Claim) -> Vec<u8> {
+    let mut body = vec![CLAIM];
+    body.put_i64(time_ms);
+    body.put_slice(&claim.encode_to_vec());
+    body
+}
+
 /// The leader's time, and what the entry does.
 pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
     let (kind, time_ms) = (body.try_get_u8()?, body.try_get_i64()?);
@@ -118,6 +128,7 @@ pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
         }),
         FENCE => Action::Fence(body.try_get_u64()?),
         BEGIN_AT => Action::BeginAt(Offset(body.try_get_u64()?)),
+        CLAIM => Action::Claim(Claim::decode(body)?),
         SEAL => Action::Seal { producer: body.try_get_i64()?, epoch: body.try_get_i16()? },
         TRIM => Action::Trim(Offset(body.try_get_u64()?)),
         _ => return Err(io::Error::other(format!("an entry of a newer release, type {kind}"))),

@@ -30,12 +30,13 @@ use tokio::{
 
 use super::{
     Fill, Ledger, command,
+    condition::Attempt,
     state::{State, Verdict},
 };
 use crate::{
     relay::Progress,
     service::CallError,
-    wire::{Note, note, reply},
+    wire::{ClaimChange, Condition, Note, note, reply},
 };
 
 /// An entry takes no more batches once it is this large.
@@ -50,7 +51,9 @@ pub(crate) enum Write {
         /// The revision of the topic under which it was validated.
         revision: u64,
         note: Option<Box<note::Kind>>,
+        condition: Option<Box<Condition>>,
     },
+    Claim(ClaimChange),
     Seal {
         producer: i64,
         epoch: i16,
@@ -76,6 +79,8 @@ pub(super) enum Answer {
     Final(Result<reply::Kind, CallError>),
     /// An earlier attempt is in the log. It must be answered from committed state.
     Repeat,
+    /// Its condition fails at this mark. It too must be answered from committed state.
+    Unmet(u64),
 }
 
 /// Settles the race between admitting a write and giving up on it: the first to take it wins.
@@ -191,7 +196,11 @@ impl Gate {
             tokio::spawn(async move {
                 let is_committed = proposal.committed().await.is_some();
                 for (sender, answer) in senders {
-                    let answer = is_committed.then_some(answer).ok_or_else(CallError::lost_quorum);
+                    let answer = match answer {
+                        _ if !is_committed => Err(CallError::lost_quorum()),
+                        reply::Kind::Refused(refusal) => Err(refusal.into()),
+                        answer => Ok(answer),
+                    };
                     sender.answer(Answer::Final(answer));
                 }
             });
@@ -218,6 +227,12 @@ impl Gate {
                         return None;
                     }
                     (command::trim(time_ms, before), reply::Kind::Trimmed(tip.trim(before).0))
+                }
+                Write::Claim(change) => {
+                    // One that is refused makes an entry too, so its answer is a committed one.
+                    let answer = tip.change_claim(change);
+                    let answer = answer.map_or_else(reply::Kind::Refused, reply::Kind::Claimed);
+                    (command::claim(time_ms, tip.claim), answer)
                 }
                 Write::Delivered(to) => {
                     tip.outbox.settle(to);
@@ -253,8 +268,10 @@ impl Gate {
         let mut span = RecordSpan { first: tip.end, end: tip.end, max_timestamp: i64::MIN };
         let (mut senders, mut notes) = (Vec::with_capacity(count), Vec::new());
         for Waiting { write, sender } in waiting.drain(..count) {
-            let (Write::Batch { batch, max_timestamp, mark, revision, mut note }, Some(sender)) =
-                (write, sender.admit())
+            let (
+                Write::Batch { batch, max_timestamp, mark, revision, mut note, condition },
+                Some(sender),
+            ) = (write, sender.admit())
             else {
                 continue;
             };
@@ -274,18 +291,27 @@ impl Gate {
                 sender.answer(Answer::Final(Ok(reply::Kind::Reached(reached))));
                 continue;
             }
+            let condition = condition.map_or_else(Condition::default, |condition| *condition);
+            let attempt = Attempt { stamp: batch.stamp(), count: batch.count(), condition };
             let verdict = match Bug::NoDeduplication.is_planted(self.host.env()) {
                 true => Verdict::New,
-                false => tip.judge(batch.stamp(), batch.count(), mark),
+                false => tip.judge_attempt(attempt, mark),
             };
             if verdict != Verdict::New {
                 sender.answer(turn_away(verdict, self.ledger.position.borrow().mark));
                 continue;
             }
+            // What was admitted elsewhere cannot be taken back: deliveries, and markers.
+            let is_owed =
+                batch.is_control() || matches!(note.as_deref(), Some(note::Kind::Receipt(_)));
+            if !is_owed && tip.unmet(condition).is_some_and(|unmet| !self.overlooks(&unmet)) {
+                sender.answer(Answer::Unmet(tip.mark + u64::from(!senders.is_empty())));
+                continue;
+            }
             let offset = tip.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
-            if let Some(kind) = note {
+            for kind in note.map(|kind| *kind).into_iter().chain(attempt.note()) {
                 tip.note(&kind, offset..tip.end);
-                notes.push(Note { batch: senders.len() as u32, kind: Some(*kind) });
+                notes.push(Note { batch: senders.len() as u32, kind: Some(kind) });
             }
             batch.write_stamped(&mut body, offset, i32::try_from(term.0).unwrap_or(i32::MAX));
             (span.end, span.max_timestamp) = (tip.end, span.max_timestamp.max(max_timestamp));
@@ -303,6 +329,12 @@ impl Gate {
         tip.finish(time_ms);
         command::end_records(&mut body, notes);
         Some(Draft { command: Command::new(body.into(), Some(span)), senders })
+    }
+
+    fn overlooks(&self, unmet: &Refusal) -> bool {
+        let is_fenced = unmet.reason() == Reason::WriterFenced;
+        let bug = if is_fenced { Bug::IgnoreClaim } else { Bug::IgnoreExpectedOffset };
+        bug.is_planted(self.host.env())
     }
 }
 

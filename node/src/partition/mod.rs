@@ -4,6 +4,7 @@
 //! the one before it ended.
 
 mod command;
+mod condition;
 mod fill;
 mod gate;
 mod notes;
@@ -18,7 +19,7 @@ use asof_log::LogIndex;
 use asof_proto::{
     GroupId, Offset,
     batch::Batch,
-    v1::{Committed, Reason, Refusal},
+    v1::{Reason, Refusal},
 };
 use asof_raft::{Command, Host, Machine, Members, NoQuorum, Replica, ReplicaId, Unreadable};
 use bytes::Bytes;
@@ -32,8 +33,9 @@ use tokio::{
 pub use self::stored::stored_batches;
 use self::{
     command::Action,
+    condition::Attempt,
     gate::{Answer, Gate, Sender, Ticket, Waiting},
-    state::{State, Verdict},
+    state::State,
     trim::LastFold,
 };
 pub(crate) use self::{
@@ -61,6 +63,7 @@ pub(crate) struct Position {
     pub owed: u64,
     /// None of them is before this offset.
     pub settled: u64,
+    pub claim: Option<u64>,
     /// The entry that brought it here.
     index: u64,
 }
@@ -79,7 +82,8 @@ impl Ledger {
         let State { start, end, mark, .. } = *state;
         let owed = state.outbox.owed();
         let settled = state.outbox.held_from().unwrap_or(end.0);
-        self.position.send_replace(Position { start, end, mark, owed, settled, index });
+        let claim = state.claim.current();
+        self.position.send_replace(Position { start, end, mark, owed, settled, claim, index });
     }
 
     fn publish_debt(&self, state: &State) {
@@ -118,6 +122,7 @@ impl Machine for Ledger {
                 self.publish_debt(&state);
             }
             Action::Fence(revision) => state.revision = state.revision.max(revision),
+            Action::Claim(claim) => state.claim = claim,
             Action::BeginAt(at) => state.begin_at(at),
             Action::Trim(before) => _ = state.trim(before),
             Action::Seal { producer, epoch } => drop(state.seal(producer, epoch, 0, time_ms)),
@@ -205,9 +210,13 @@ impl Partition {
         deadline: Deadline,
         memory: OwnedSemaphorePermit,
     ) -> impl Future<Output = Result<reply::Kind, CallError>> {
-        let identity = match &write {
-            Write::Batch { batch, .. } => (batch.stamp(), batch.count()),
-            _ => (None, 0),
+        let attempt = match &write {
+            Write::Batch { batch, condition, .. } => Attempt {
+                stamp: batch.stamp(),
+                count: batch.count(),
+                condition: condition.as_deref().copied().unwrap_or_default(),
+            },
+            _ => Attempt::default(),
         };
         let (reply, mut answer) = oneshot::channel();
         let ticket = Ticket::default();
@@ -225,25 +234,20 @@ impl Partition {
             };
             match answer {
                 Answer::Final(outcome) => outcome,
-                Answer::Repeat => deadline.or_unknown(self.first_attempt(identity)).await?,
+                Answer::Repeat => deadline.or_unknown(self.first_attempt(attempt)).await?,
+                Answer::Unmet(mark) => {
+                    Box::pin(self.explain_unmet(attempt, mark, deadline.refuse_at)).await
+                }
             }
         }
     }
 
     /// Waits for the earlier attempt at a repeated batch to commit.
-    async fn first_attempt(
-        &self,
-        (stamp, count): (Option<asof_proto::batch::Stamp>, u32),
-    ) -> Result<reply::Kind, CallError> {
+    async fn first_attempt(&self, attempt: Attempt) -> Result<reply::Kind, CallError> {
         let mut position = self.ledger.position.subscribe();
         loop {
-            {
-                let state = self.ledger.state.lock();
-                if let Verdict::Repeat(offset) = state.judge(stamp, count, u64::MAX) {
-                    let (offset, mark) = (offset.0, state.mark);
-                    let committed = Committed { offset, count, mark, append_time: None };
-                    return Ok(reply::Kind::Committed(committed));
-                }
+            if let Some(committed) = self.ledger.state.lock().repeated(attempt) {
+                return Ok(committed);
             }
             tokio::select! {
                 biased;

@@ -18,9 +18,10 @@ use asof_proto::{
     v1::{SettleResponse, SettledBatch},
 };
 
+use super::condition::Attempt;
 use crate::{
     relay::Inbox,
-    wire::{BatchRecord, Outbox, PartitionCheckpoint, ProducerRecord, Sizes, note},
+    wire::{BatchRecord, Claim, Met, Outbox, PartitionCheckpoint, ProducerRecord, Sizes, note},
 };
 
 /// Lower ids are those of Kafka's producers, which know nothing of marks.
@@ -59,6 +60,7 @@ pub(super) struct State {
     pub revision: u64,
     pub outbox: Outbox,
     pub inbox: Inbox,
+    pub claim: Claim,
     /// The latest command whose producer has been forgotten.
     forgotten_through: u64,
     producers: BTreeMap<i64, ProducerRecord>,
@@ -94,6 +96,26 @@ impl State {
         if stamp.sequence == expected { Verdict::New } else { Verdict::OutOfSequence { expected } }
     }
 
+    /// Like [`Self::judge`], but a batch with a fingerprint repeats only one that had the same.
+    /// KafkaJS gives the sequence of a batch that it has given up on to the next, and that one's
+    /// sender must not be told that its condition held.
+    pub(super) fn judge_attempt(&self, attempt: Attempt, mark: u64) -> Verdict {
+        let Attempt { stamp, count, condition } = attempt;
+        if condition.fingerprint.is_some()
+            && let Some(stamp) = stamp
+            && let Some(known) = self.producers.get(&stamp.id)
+            && known.epoch == i32::from(stamp.epoch)
+        {
+            let namesakes = || known.recent.iter().filter(|batch| batch.sequence == stamp.sequence);
+            if let Some(same) = namesakes().find(|it| it.fingerprint == condition.fingerprint) {
+                return Verdict::Repeat(Offset(same.offset));
+            } else if namesakes().next().is_some() {
+                return if known.sealed { Verdict::Sealed } else { Verdict::New };
+            }
+        }
+        self.judge(stamp, count, mark)
+    }
+
     pub(super) fn producers(&self) -> Vec<ProducerRecord> {
         self.producers.values().cloned().collect()
     }
@@ -114,7 +136,8 @@ impl State {
             if recent.len() == PRODUCER_WINDOW {
                 recent.remove(0);
             }
-            recent.push(BatchRecord { sequence: stamp.sequence, count, offset: offset.0 });
+            let (sequence, offset) = (stamp.sequence, offset.0);
+            recent.push(BatchRecord { sequence, count, offset, fingerprint: None });
         }
         offset
     }
@@ -126,6 +149,16 @@ impl State {
         }
         if let note::Kind::Receipt(receipt) = note {
             self.inbox.add(receipt, offsets.start.0);
+        }
+        if let &note::Kind::Met(Met { taken, producer, fingerprint }) = note {
+            if let Some(number) = taken {
+                self.claim = Claim { number, held: true, request_id: 0 };
+            }
+            let producer = producer.and_then(|id| self.producers.get_mut(&id));
+            let mut recent = producer.into_iter().flat_map(|producer| &mut producer.recent);
+            if let Some(batch) = recent.find(|batch| batch.offset == offsets.start.0) {
+                batch.fingerprint = fingerprint;
+            }
         }
     }
 
@@ -143,7 +176,7 @@ impl State {
         }
         producer.sealed = true;
         let settled =
-            |&BatchRecord { sequence, count, offset }| SettledBatch { sequence, count, offset };
+            |&BatchRecord { sequence, count, offset, .. }| SettledBatch { sequence, count, offset };
         SettleResponse {
             committed: producer.recent.iter().map(settled).collect(),
             too_late: mark < producer.blind_through,
@@ -203,6 +236,7 @@ impl From<&State> for PartitionCheckpoint {
             revision: state.revision,
             outbox: Some(state.outbox.clone()),
             inbox: state.inbox.save(),
+            claim: Some(state.claim),
         }
     }
 }
@@ -217,6 +251,7 @@ impl From<PartitionCheckpoint> for State {
             revision: saved.revision,
             outbox: saved.outbox.unwrap_or_default(),
             inbox: Inbox::restore(&saved.inbox),
+            claim: saved.claim.unwrap_or_default(),
             forgotten_through: saved.forgotten_through,
             by_age: saved.producers.iter().map(|p| (p.last_mark, p.id)).collect(),
             producers: saved.producers.into_iter().map(|p| (p.id, p)).collect(),

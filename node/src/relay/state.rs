@@ -91,6 +91,7 @@ impl note::Kind {
         match self {
             Self::Intent(intent) => Some(intent),
             Self::Receipt(receipt) => receipt.onward.as_ref(),
+            Self::Met(_) => None,
         }
     }
 
@@ -98,6 +99,7 @@ impl note::Kind {
         match self {
             Self::Intent(intent) => Some(intent),
             Self::Receipt(receipt) => receipt.onward.as_mut(),
+            Self::Met(_) => None,
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     audit::trail_bytes,
     catalog::topic::invalid,
     partition::Write,
-    wire::{self, TopicRecord, note, reply, request},
+    wire::{self, Condition, TopicRecord, note, reply, request},
 };
 
 /// Appends of one stream that may be unanswered, or answered and not yet read.
@@ -76,6 +76,7 @@ pub(super) struct Prepared {
     /// The revision of the topic whose rules it has met.
     pub revision: u64,
     note: Option<Box<note::Kind>>,
+    condition: Option<Box<Condition>>,
 }
 
 impl Prepared {
@@ -84,8 +85,8 @@ impl Prepared {
     }
 
     pub(super) fn into_write(self, mark: u64) -> Write {
-        let Self { batch, max_timestamp, revision, note, .. } = self;
-        Write::Batch { batch, max_timestamp, mark, revision, note }
+        let Self { batch, max_timestamp, revision, note, condition, .. } = self;
+        Write::Batch { batch, max_timestamp, mark, revision, note, condition }
     }
 }
 
@@ -171,6 +172,7 @@ impl Node {
         mut turn: Turn,
     ) -> AppendResponse {
         let timed = self.metrics.append(request.payload.as_ref().map_or(0, Payload::encoded_len));
+        let (offset, claim) = (request.expected_offset, request.claim);
         let AppendRequest { topic, partition, payload, id, topic_id, mark, audit, .. } = request;
         let (mut group, mut append_time) = (None, None);
         let written = async {
@@ -179,8 +181,12 @@ impl Node {
             let target = Target::new(&topic, partition)?;
             group = Some(target.group);
             let memory = memory?;
-            let prepared =
+            let mut prepared =
                 self.prepare(caller, &topic, partition, payload, audit, deadline).await?;
+            if offset.or(claim).is_some() {
+                let stated = Condition { offset, claim, ..Condition::default() };
+                Box::pin(self.impose(&mut prepared.condition, stated, deadline)).await?;
+            }
             append_time = prepared.append_time;
             self.write(&target, prepared.into_write(mark), deadline, memory, turn.take()).await
         };
@@ -257,7 +263,11 @@ impl Node {
     ) -> Result<Prepared, Refusal> {
         let newer = self.ready_for(topic, asks_for_audit, deadline).await?;
         let topic = newer.as_ref().unwrap_or(topic);
-        let (batch, survey) = self.validate(topic, payload, deadline).await?;
+        let (batch, survey, stated) = self.validate(topic, payload, deadline).await?;
+        let mut condition = None;
+        if let Some(stated) = stated {
+            Box::pin(self.impose(&mut condition, stated, deadline)).await?;
+        }
         let note = self.mirror_note(caller, topic, partition, asks_for_audit, survey)?;
         if note.is_some() {
             let (principal, count) = (caller.principal(), batch.count());
@@ -272,16 +282,23 @@ impl Node {
             (batch, None)
         };
         let max_timestamp = append_time.unwrap_or(survey.max_timestamp);
-        Ok(Prepared { batch, max_timestamp, append_time, revision: topic.revision, note })
+        Ok(Prepared {
+            batch,
+            max_timestamp,
+            append_time,
+            revision: topic.revision,
+            note,
+            condition,
+        })
     }
 
-    /// The sender's batch, and what is in it.
+    /// The sender's batch, what is in it, and the condition in its headers.
     async fn validate(
         &self,
         topic: &TopicRecord,
         payload: Option<Payload>,
         deadline: Deadline,
-    ) -> Result<(Batch, Survey), Refusal> {
+    ) -> Result<(Batch, Survey, Option<Condition>), Refusal> {
         let batch = match payload {
             Some(Payload::Batch(bytes)) => Batch::parse(bytes).map_err(bad_batch)?,
             Some(Payload::Records(records)) if !records.records.is_empty() => {
@@ -297,24 +314,25 @@ impl Node {
             );
             return Err(Refusal::new(Reason::TooLarge, message));
         }
-        let survey = self.check_records(topic, &batch, deadline).await?;
+        let (survey, condition) = self.check_records(topic, &batch, deadline).await?;
         if batch.is_transactional() || batch.is_control() {
             return Err(invalid("transactional and control batches are not supported"));
         }
         if batch.stamp().is_some_and(|stamp| stamp.epoch < 0 || stamp.sequence < 0) {
             return Err(invalid("a producer's epoch and sequence must not be negative"));
         }
-        Ok((batch, survey))
+        Ok((batch, survey, condition))
     }
 }
 
 impl From<Write> for request::Kind {
     fn from(write: Write) -> Self {
         match write {
-            Write::Batch { batch, max_timestamp, mark, revision, note } => {
-                let bytes = batch.into_bytes();
+            Write::Batch { batch, max_timestamp, mark, revision, note, condition } => {
+                let (bytes, condition) = (batch.into_bytes(), condition.map(|it| *it));
                 let intent = match note.map(|note| *note) {
-                    None => None,
+                    // Only the gate makes a note of a condition.
+                    None | Some(note::Kind::Met(_)) => None,
                     Some(note::Kind::Intent(intent)) => Some(intent),
                     Some(note::Kind::Receipt(receipt)) => {
                         return Self::Deliver(wire::Delivery {
@@ -323,8 +341,9 @@ impl From<Write> for request::Kind {
                         });
                     }
                 };
-                Self::Batch(wire::Batch { bytes, max_timestamp, mark, revision, intent })
+                Self::Batch(wire::Batch { bytes, max_timestamp, mark, revision, intent, condition })
             }
+            Write::Claim(change) => Self::Claim(change),
             Write::Seal { producer, epoch, mark } => {
                 Self::Seal(wire::Seal { producer, epoch: epoch.into(), mark })
             }

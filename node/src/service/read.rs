@@ -73,7 +73,9 @@ impl Node {
         let targets: Result<Vec<_>, _> =
             wanted.into_iter().map(|p| Target::new(&topic, p)).collect();
         let check = |target: Target| async move {
-            let (leader, start, end, audit) = match self.checked_position(&target, deadline).await {
+            let checked = self.checked_position(&target, deadline).await;
+            let claim = checked.as_ref().ok().and_then(|(_, at)| at.claim);
+            let (leader, start, end, audit) = match checked {
                 Ok((leader, at)) => (Some(leader.0), at.start, at.end, Some((at.owed, at.settled))),
                 Err(_) => {
                     let known = self.known_range(&target, deadline).await;
@@ -90,6 +92,7 @@ impl Node {
                 audit_lag,
                 audited_before,
                 compacted_before,
+                claim,
             }
         };
         let partitions = stream::iter(targets?).map(check).buffered(CONCURRENT_CHECKS);

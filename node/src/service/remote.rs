@@ -148,18 +148,30 @@ impl Node {
     async fn perform(&self, group: GroupId, kind: Kind, deadline: Deadline) -> Outcome {
         match kind {
             Kind::Barrier(_) => Ok(reply::Kind::Position(self.barrier(group, deadline).await?)),
-            Kind::Batch(wire::Batch { bytes, max_timestamp, mark, revision, intent }) => {
+            Kind::Batch(wire::Batch {
+                bytes,
+                max_timestamp,
+                mark,
+                revision,
+                intent,
+                condition,
+            }) => {
                 let memory = self.memory.try_reserve(bytes.len())?;
                 let batch = Batch::parse(bytes)
                     .and_then(|batch| batch.verify_checksum().map(|()| batch))
                     .map_err(|_| busy("the batch was damaged between nodes"))?;
                 let note = intent.map(|intent| Box::new(note::Kind::Intent(intent)));
-                let write = Write::Batch { batch, max_timestamp, mark, revision, note };
+                let condition = condition.map(Box::new);
+                let write = Write::Batch { batch, max_timestamp, mark, revision, note, condition };
                 self.held(group)?.write(write, deadline, memory).await
             }
             Kind::Seal(wire::Seal { producer, epoch, mark }) => {
                 let write = Write::Seal { producer, epoch: super::append::epoch(epoch)?, mark };
                 self.held(group)?.write(write, deadline, self.memory.try_reserve(0)?).await
+            }
+            Kind::Claim(change) => {
+                let memory = self.memory.try_reserve(0)?;
+                self.held(group)?.write(Write::Claim(change), deadline, memory).await
             }
             Kind::Trim(trim) => self.trim_here(self.held(group)?, trim, deadline).await,
             Kind::Deliver(delivery) => self.receive(self.held(group)?, delivery, deadline).await,
@@ -222,7 +234,14 @@ impl Node {
         let index = checked.await.ok_or_else(|| no_quorum(NoQuorum::Unconfirmed))?;
         let position = partition.map(|partition| partition.position()).unwrap_or_default();
         let (start, end, owed) = (position.start.0, position.end.0, position.owed);
-        Ok(wire::Position { index: index.0, start, end, owed, settled: position.settled })
+        Ok(wire::Position {
+            index: index.0,
+            start,
+            end,
+            owed,
+            claim: position.claim,
+            settled: position.settled,
+        })
     }
 
     async fn propose_metadata(

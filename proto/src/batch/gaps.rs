@@ -166,7 +166,7 @@ impl Batch {
     /// Like [`Self::validate`], but allows gaps. Gives `i64::MIN` if there are no records.
     pub fn validate_sparse(&self) -> Result<i64, BatchError> {
         self.verify_checksum()?;
-        records::validate(self, |_, _, _| {}).map(|survey| survey.max_timestamp)
+        records::validate(self, |_, _| {}).map(|survey| survey.max_timestamp)
     }
 
     /// Its records and gaps, as far as they lie within `range`. Does not check the checksum.

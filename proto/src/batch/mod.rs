@@ -24,7 +24,7 @@ pub use builder::BatchBuilder;
 pub use codec::Compression;
 pub use gaps::{GapKind, Item, Items};
 pub use partitioner::partition_for_key;
-pub use records::{Records, Survey};
+pub use records::{Part, Records, Survey};
 pub use transaction::Marker;
 
 /// The size of a batch's header, which the records follow.
@@ -249,14 +249,11 @@ impl Batch {
 
     /// Like [`Self::validate`], and says more of what it found.
     pub fn survey(&self) -> Result<Survey, BatchError> {
-        self.survey_each(|_, _, _| {})
+        self.survey_each(|_, _| {})
     }
 
-    /// Like [`Self::survey`], and shows `visit` each record's index, key and value on the way.
-    pub fn survey_each(
-        &self,
-        visit: impl FnMut(u32, Option<&[u8]>, Option<&[u8]>),
-    ) -> Result<Survey, BatchError> {
+    /// Like [`Self::survey`], and shows `visit` each record's index and parts on the way.
+    pub fn survey_each(&self, visit: impl FnMut(u32, Part<'_>)) -> Result<Survey, BatchError> {
         self.verify_checksum()?;
         if self.count() == 0 {
             return Err(BatchError::Empty);

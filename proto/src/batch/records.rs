@@ -88,9 +88,18 @@ fn take_delta(left: &mut Range<u32>, delta: u32) -> Result<(), BatchError> {
     left.contains(&delta).then(|| left.start = delta + 1).ok_or(DISORDERED)
 }
 
+/// What a walk meets in a record: each of its headers, and then the rest.
+#[derive(Clone, Copy, Debug)]
+pub enum Part<'a> {
+    /// A header's key and value.
+    Header(&'a [u8], Option<&'a [u8]>),
+    /// The record's key and value.
+    Body(Option<&'a [u8]>, Option<&'a [u8]>),
+}
+
 pub(super) fn validate(
     batch: &Batch,
-    mut visit: impl FnMut(u32, Option<&[u8]>, Option<&[u8]>),
+    mut visit: impl FnMut(u32, Part<'_>),
 ) -> Result<Survey, BatchError> {
     let records = Records::new(batch)?;
     let mut cursor = &records.rest[..];
@@ -103,13 +112,13 @@ pub(super) fn validate(
     };
     for index in 0..records.remaining {
         let before = cursor.len();
-        let raw = take_record(&mut cursor, |_, _| {})?;
+        let raw = take_record(&mut cursor, |key, value| visit(index, Part::Header(key, value)))?;
         survey.largest_record_bytes = survey.largest_record_bytes.max(before - cursor.len());
         take_delta(&mut deltas, raw.offset_delta)?;
         if raw.key.is_none() {
             survey.first_null_key.get_or_insert(index);
         }
-        visit(index, raw.key, raw.value);
+        visit(index, Part::Body(raw.key, raw.value));
         survey.max_timestamp =
             survey.max_timestamp.max(records.clock.timestamp(raw.timestamp_delta));
     }

@@ -2,6 +2,7 @@
 //! it has sent, and then says exactly which lines are committed.
 
 mod account;
+mod conditional;
 mod input;
 mod lines;
 
@@ -12,7 +13,7 @@ use std::{
     pin::pin,
 };
 
-use asof_client::{Client, Compression, Outcome, Producer, Receipt, TokenRun};
+use asof_client::{Client, Compression, Offset, Outcome, Producer, Receipt, TokenRun};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::future::join_all;
 use indicatif::ProgressBar;
@@ -21,10 +22,12 @@ use tokio::sync::{Notify, mpsc};
 
 use super::{
     Connection, Failure,
+    claim::one_partition,
     output::{Output, count, progress_bar, say},
     schema::Encoding,
 };
 use account::{Account, Fate, runs_in};
+use conditional::Gathered;
 use input::{Chunk, Format, Parser};
 
 /// How many chunks of input may await their outcomes.
@@ -39,12 +42,17 @@ first line that is bad or refused it stops, and says which lines are committed.
 With --format records, timestamps and headers are kept. A key chooses its partition; a keyless \
 record goes to the partition it came from, modulo this topic's count.
 
+With --expect-offset, input that fits the topic's max.message.bytes is sent when it ends, and \
+commits whole or not at all. Longer input goes in batches, each of which must directly follow the \
+one before.
+
 Exit status: 3 if what was not reported as committed is not written and never will be; 4 if the \
 outcome of some lines is unknown, with the command that settles them.
 
 Examples:
   asof produce events events.jsonl --key-field user --compression zstd
   echo hello | asof produce events --json
+  echo 'withdrew 30' | asof produce account --expect-offset 12
   asof consume events --to-end --json | asof produce copy --format records")]
 pub struct Produce {
     /// The topic
@@ -73,6 +81,14 @@ pub struct Produce {
     #[arg(long)]
     audit: bool,
 
+    /// Write only if the partition ends at this offset
+    #[arg(long, value_name = "N")]
+    expect_offset: Option<u64>,
+
+    /// Write under this claim, from `asof claim take`
+    #[arg(long, value_name = "NUMBER")]
+    claim: Option<u64>,
+
     #[command(flatten)]
     encoding: Encoding,
 
@@ -99,8 +115,17 @@ impl Produce {
         }
         let client = self.connection.client()?;
         let (input, size_bytes) = self.open_input()?;
-        let producer = client.producer(&self.topic).compression(self.compression).fail_stop(true);
+        let mut producer =
+            client.producer(&self.topic).compression(self.compression).fail_stop(true);
+        if let Some(claim) = self.claim {
+            producer = producer.claim(self.partition.unwrap_or(0), claim);
+        }
         let producer = producer.audit(self.audit).open().await?;
+        let mut gathered = None;
+        if self.expect_offset.or(self.claim).is_some() {
+            let partition = one_partition(producer.topic(), self.partition)?;
+            gathered = self.expect_offset.map(|offset| Gathered::new(partition, Offset(offset)));
+        }
         let partitions = producer.topic().partitions;
         if let Some(partition) = self.partition.filter(|&partition| partition >= partitions) {
             let (topic, last) = (&self.topic, partitions - 1);
@@ -136,7 +161,7 @@ impl Produce {
         let halt = Notify::new();
         let mut blank_lines = 0;
         let (stopped, troubled) = tokio::join!(
-            send(&producer, chunks, sent_sender, &halt, &mut blank_lines),
+            send(&producer, gathered, chunks, sent_sender, &halt, &mut blank_lines),
             report.follow(sent, &halt, &bar),
         );
         bar.finish_and_clear();
@@ -179,6 +204,7 @@ impl Produce {
 /// Sends the input. An error says why it stopped short of the end.
 async fn send(
     producer: &Producer,
+    mut gathered: Option<Gathered>,
     mut chunks: mpsc::Receiver<Result<Chunk, Failure>>,
     sent: mpsc::Sender<Sent>,
     halt: &Notify,
@@ -186,6 +212,7 @@ async fn send(
 ) -> Result<(), Failure> {
     let halted = || Failure::refused("contact was lost before the end of the input");
     let mut interrupt = pin!(tokio::signal::ctrl_c());
+    let mut position_bytes = 0;
     loop {
         let chunk = tokio::select! {
             biased;
@@ -199,25 +226,31 @@ async fn send(
             }
             chunk = chunks.recv() => match chunk {
                 Some(chunk) => chunk?,
-                None => return Ok(()),
+                None => break,
             },
         };
         *blank_lines += chunk.blank_lines;
+        position_bytes = chunk.position_bytes;
         let mut receipts = Vec::with_capacity(chunk.records.len());
         let mut is_refused = false;
         for (line, record) in chunk.records {
-            let receipt = producer.send(record).await;
-            is_refused = matches!(receipt.outcome(), Some(Outcome::Refused(_)));
-            receipts.push((line, receipt));
+            match &mut gathered {
+                Some(gathered) => receipts.extend(gathered.add(producer, line, record).await),
+                None => receipts.push((line, producer.send(record).await)),
+            }
+            let last = receipts.last().and_then(|(_, receipt)| receipt.outcome());
+            is_refused = matches!(last, Some(Outcome::Refused(_)));
             if is_refused {
                 break;
             }
         }
-        let chunk = Sent { receipts, position_bytes: chunk.position_bytes };
-        if sent.send(chunk).await.is_err() || is_refused {
+        if sent.send(Sent { receipts, position_bytes }).await.is_err() || is_refused {
             return Err(halted());
         }
     }
+    let Some(mut gathered) = gathered else { return Ok(()) };
+    let receipts = gathered.send(producer).await;
+    sent.send(Sent { receipts, position_bytes }).await.map_err(|_| halted())
 }
 
 #[derive(Serialize)]

@@ -33,6 +33,8 @@ const OWN: &[(&str, &str, Guard)] = &[
     ("Log/Append", TOPIC, Needs(&["write topic orders"])),
     ("Log/AppendStream", TOPIC, Needs(&["write topic orders"])),
     ("Log/Settle", TOPIC, Needs(&["write topic orders"])),
+    ("Log/Claim", r#"{"topic": "absent"}"#, Needs(&["write topic absent"])),
+    ("Log/Release", TOPIC, Needs(&["write topic orders"])),
     ("Log/Read", TOPIC, Needs(&["read topic orders"])),
     ("Log/Offsets", TOPIC, Needs(&["describe topic orders"])),
 

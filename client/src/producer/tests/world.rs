@@ -132,6 +132,7 @@ impl World {
         };
         let rules = Rules {
             audit: false,
+            claims: <_>::default(),
             topic: "t".into(),
             topic_id: TopicId::FIRST,
             timeout: TIMEOUT,
@@ -169,7 +170,7 @@ impl World {
         records.push(&Record { timestamp: number as i64, ..Record::default() });
         let ticket = Ticket::default();
         self.slots.push(ticket.slot.clone());
-        self.machine.handle_draft(self.now, partition, Draft { records, ticket });
+        self.machine.handle_draft(self.now, partition, Draft { records, ticket, expected: None });
         number
     }
 

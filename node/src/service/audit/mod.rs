@@ -138,7 +138,7 @@ impl Node {
     }
 }
 
-fn is_ready(topic: &TopicRecord, asks: bool) -> Result<bool, Refusal> {
+pub(super) fn is_ready(topic: &TopicRecord, asks: bool) -> Result<bool, Refusal> {
     check_not_archive(&topic.name)?;
     topic.check_not_restoring()?;
     if topic.is_trail {

@@ -4,7 +4,7 @@
 //! id is called unknown only after a quorum check.
 
 use asof_proto::{
-    batch::{Batch, Compression, Survey},
+    batch::{Batch, Compression, Part, Survey},
     v1::Refusal,
 };
 use asof_raft::blocking;
@@ -12,23 +12,26 @@ use asof_raft::blocking;
 use crate::{
     Node,
     schemas::Contract,
-    service::{Deadline, append::bad_batch, busy},
-    wire::TopicRecord,
+    service::{Deadline, append::bad_batch, busy, conditions::Headers},
+    wire::{Condition, TopicRecord},
 };
 
 /// A compressed batch above this size is inflated away from the request threads.
 const INLINE_INFLATE_BYTES: usize = 16 << 10;
 
 impl Node {
-    /// Checks a batch's checksum and records, and says what is in it.
+    /// Checks a batch's checksum and records, and says what is in it and what its headers ask.
     pub(in crate::service) async fn check_records(
         &self,
         topic: &TopicRecord,
         batch: &Batch,
         deadline: Deadline,
-    ) -> Result<Survey, Refusal> {
+    ) -> Result<(Survey, Option<Condition>), Refusal> {
         let contract = Contract::of(topic, &self.catalog.schemas, deadline.refuse_at);
-        let (survey, mut contract) = self.walk(topic, batch, contract, deadline).await?;
+        let headers = topic.reads_conditions().then(Box::default);
+        let (survey, mut contract, headers) =
+            self.walk(topic, batch, contract, headers, deadline).await?;
+        let condition = headers.map_or(Ok(None), |headers| headers.finish())?;
         let must_ask = contract.as_ref().is_some_and(Contract::is_in_doubt);
         if must_ask {
             Box::pin(self.sync_metadata(deadline)).await.map_err(|refusal| Refusal {
@@ -38,11 +41,11 @@ impl Node {
             // Only a node that was behind inflates a batch twice. Keeping it inflated through
             // the wait would let a frozen metadata group use up the room that others need.
             if contract.as_mut().is_some_and(Contract::reopen) {
-                (_, contract) = self.walk(topic, batch, contract, deadline).await?;
+                (_, contract, _) = self.walk(topic, batch, contract, None, deadline).await?;
             }
         }
         contract.map_or(Ok(()), |contract| contract.conclude(&topic.name, must_ask))?;
-        Ok(survey)
+        Ok((survey, condition))
     }
 
     async fn walk(
@@ -50,8 +53,9 @@ impl Node {
         topic: &TopicRecord,
         batch: &Batch,
         mut contract: Option<Contract>,
+        mut headers: Option<Box<Headers>>,
         deadline: Deadline,
-    ) -> Result<(Survey, Option<Contract>), Refusal> {
+    ) -> Result<(Survey, Option<Contract>, Option<Box<Headers>>), Refusal> {
         let late = || busy("this node is busy checking other batches; try again");
         let (mut turn, mut room) = (None, None);
         if contract.as_ref().is_some_and(|contract| contract.reads_payloads) {
@@ -66,11 +70,18 @@ impl Node {
         let (is_slow, batch) = (turn.is_some() || room.is_some(), batch.clone());
         let check = move || {
             let _held = (turn, room);
-            let survey = match &mut contract {
-                Some(contract) => batch.survey_each(|i, key, value| contract.judge(i, key, value)),
-                None => batch.survey(),
+            let survey = match (&mut contract, &mut headers) {
+                (None, None) => batch.survey(),
+                (contract, headers) => batch.survey_each(|index, part| {
+                    if let Some(headers) = headers {
+                        headers.take(index, part);
+                    }
+                    if let (Some(contract), Part::Body(key, value)) = (contract.as_mut(), part) {
+                        contract.judge(index, key, value);
+                    }
+                }),
             };
-            survey.map(|survey| (survey, contract))
+            survey.map(|survey| (survey, contract, headers))
         };
         if is_slow { blocking(self.host.env(), check).await } else { check() }.map_err(bad_batch)
     }
