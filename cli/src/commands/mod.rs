@@ -11,6 +11,7 @@ mod connection;
 mod consume;
 mod failure;
 mod group;
+mod import;
 mod member;
 mod node;
 mod offsets;
@@ -67,6 +68,9 @@ pub enum Command {
     Backup(backup::Backup),
     /// Put a backup into a cluster, at the same offsets
     Restore(backup::Restore),
+    /// Move in from another system, at the same offsets
+    #[command(subcommand, after_help = import::EXAMPLES)]
+    Import(import::Import),
     /// Checkpoint an audit trail or another immutable topic, and verify it later
     #[command(subcommand, after_help = audit::EXAMPLES)]
     Audit(audit::Audit),
@@ -90,6 +94,7 @@ impl Command {
             Self::Settle(settle) => settle.run().await,
             Self::Backup(backup) => backup.run().await,
             Self::Restore(restore) => restore.run().await,
+            Self::Import(import) => import.run().await,
             Self::Audit(audit) => audit.run().await,
         }
     }

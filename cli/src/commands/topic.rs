@@ -143,7 +143,7 @@ impl Topic {
     }
 }
 
-fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("a setting is KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().into()))
 }

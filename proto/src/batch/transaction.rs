@@ -43,6 +43,16 @@ impl Batch {
         self.with_attributes(TRANSACTIONAL_BIT)
     }
 
+    /// A copy of the batch that is part of no transaction and has no producer.
+    #[must_use]
+    pub fn outside_transaction(&self) -> Self {
+        let mut bytes = self.bytes.to_vec();
+        let attributes = u16::from_be_bytes(field(&bytes, at::ATTRIBUTES)) & !TRANSACTIONAL_BIT;
+        put(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
+        sign(&mut bytes, None);
+        Self { bytes: bytes.into(), compression: self.compression }
+    }
+
     /// The marker that the batch holds, if it is a control batch.
     pub fn marker(&self) -> Option<Marker> {
         let Stamp { id: producer, epoch, .. } = self.stamp().filter(|_| self.is_control())?;
