@@ -1,8 +1,8 @@
 //! `asof backup`.
 //!
 //! Invariant: whatever a backup refers to, it holds. Writes go on while it is taken, so it reads
-//! in this order: groups' pointers, the records that they point into, the trails of those
-//! records, and the schemas of all of them.
+//! in this order: groups' pointers, the records that they point into and that came of them, the
+//! trails of those records, and the schemas of all of them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::Result;
 use asof_client::{Client, Offset, PartitionOffsets, Pointer, Reason, Topic};
+use asof_proto::DECISIONS_TOPIC;
 use asof_proto::batch::Batch;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
@@ -64,10 +65,15 @@ impl Backup {
     }
 
     async fn choose(&self, client: &Client) -> Result<Vec<Topic>, Failure> {
-        let topics = match self.topics.is_empty() {
+        if self.topics.iter().any(|name| name == DECISIONS_TOPIC) {
+            let why = "its decisions are numbered by this cluster, and no other can take them";
+            return Err(Failure::usage(format!("{DECISIONS_TOPIC:?} is never backed up: {why}")));
+        }
+        let mut topics = match self.topics.is_empty() {
             true => all_topics(client).await?,
             false => named_topics(client, &self.topics).await?,
         };
+        topics.retain(|topic| topic.name != DECISIONS_TOPIC);
         // Every setting is listed, defaults included, unless it is hidden from this user.
         let is_hidden = |topic: &&Topic| !topic.settings.contains_key("audit.required");
         if let Some(Topic { name, .. }) = topics.iter().find(is_hidden) {
@@ -132,6 +138,9 @@ async fn save(client: &Client, topics: &[Topic], draft: Draft) -> Result<Manifes
     let id = format!("{began}-{:016x}", rand::random::<u64>());
     let cluster = client.status().await?.cluster.unwrap_or_default();
     let groups = groups(client, topics).await?;
+    if !groups.is_empty() {
+        client.await_delivery_to(topics.iter().map(|topic| &topic.name)).await?;
+    }
 
     let (trails, sources): (Vec<_>, Vec<_>) = topics.iter().partition(|topic| topic.is_trail);
     let (mut saved, mut sums) = (Vec::new(), Vec::new());
