@@ -74,6 +74,8 @@ pub(super) struct Coordinator {
     pub first_position: u64,
     /// Tells which topics there are to assign.
     pub catalog: Option<Arc<Catalog>>,
+    /// The bug that the gate for decisions is to have.
+    pub bug: Option<asof_raft::Bug>,
     pub work: Work,
 }
 

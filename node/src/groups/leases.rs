@@ -46,6 +46,11 @@ impl Leases {
         self.groups.get_mut(group)?.get_mut(&key).filter(|lease| lease.token == token)
     }
 
+    /// The token of the partition's last lease.
+    pub(super) fn latest(&self, group: &str, key: Key) -> Option<u64> {
+        Some(self.groups.get(group)?.get(&key)?.token)
+    }
+
     /// Voids the partition's last lease. False if there is no room.
     pub(super) fn grant(&mut self, group: &str, key: Key, lease: Lease) -> bool {
         if self.count >= MAX_LEASES {

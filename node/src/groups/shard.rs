@@ -22,7 +22,7 @@ use asof_proto::{
     GroupId, Offset,
     v1::{Reason, Refusal},
 };
-use asof_raft::{Command, Host, Members, NoQuorum, Replica, ReplicaId};
+use asof_raft::{Bug, Command, Host, Members, NoQuorum, Replica, ReplicaId};
 use prost::Message;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
@@ -222,6 +222,8 @@ impl Task {
         let ledger = self.machine.0.lock().ledger.clone();
         let mut coordinator = Coordinator::new(Instant::now(), ledger);
         coordinator.catalog = Some(self.catalog.clone());
+        let bugs = [Bug::DecideAnyWindow, Bug::DecideWhenFenced, Bug::MisplacedLineage];
+        coordinator.bug = bugs.into_iter().find(|bug| bug.is_planted(self.host.env()));
         Ok(Tenure { term, coordinator, callers: BTreeMap::new(), callers_seen: 0, swept: None })
     }
 

@@ -3,10 +3,10 @@
 //! Invariant: `done` passes an output only once its target has said, from committed state, that
 //! it has it. Whatever fails is read from the source again, so a courier that waits holds nothing.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use asof_proto::GroupId;
-use asof_raft::blocking;
+use asof_raft::{Bug, blocking};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -14,7 +14,7 @@ use super::{
     Progress, Source,
     pack::{Packer, Reached},
 };
-use crate::Node;
+use crate::{Node, wire::Receipt};
 
 /// Progress is committed at the source no more often than this.
 const SETTLE_INTERVAL: Duration = Duration::from_millis(250);
@@ -116,11 +116,14 @@ impl<S: Source> Courier<'_, S> {
             (packer, pieces) =
                 blocking(node.host.env(), pack).await.map_err(Setback::Unreadable)?;
             let deliveries = pieces.into_iter().map(|piece| async move {
-                (
-                    piece.target,
-                    piece.positions.end,
-                    node.deliver(source, piece, onward.clone()).await,
-                )
+                let (target, Range { start: first, end }) = (piece.target, piece.positions.clone());
+                let answer = match node.deliver(source, piece, onward.clone()).await {
+                    Err(_) if Bug::DeliverOnce.is_planted(node.host.env()) => {
+                        Ok(Receipt { first, end, ..Receipt::default() })
+                    }
+                    answer => answer,
+                };
+                (target, end, answer)
             });
             for (target, end, answer) in join_all(deliveries).await {
                 let last = answer.map_err(|why| Setback::Target(target, why.message))?;

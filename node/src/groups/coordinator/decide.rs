@@ -9,6 +9,7 @@ use asof_proto::{
     TopicId,
     v1::{self, Decision, DecisionId, DecisionKind, Ground, Objection, Reason, Refusal, Span},
 };
+use asof_raft::Bug;
 
 use super::{Answer, Change, Coordinator, Moment, ruling};
 use crate::{
@@ -132,6 +133,12 @@ impl Coordinator {
         {
             return Ok(DecisionId { shard: shard_of(&group), number: last.number });
         }
+        let token = match self.bug {
+            Some(Bug::DecideWhenFenced) => {
+                self.leases.latest(&group, key(&window)).unwrap_or(token)
+            }
+            _ => token,
+        };
         let Some(lease) = self.leases.held(&group, key(&window), token) else {
             let message = format!(
                 "the lease on {}/{} is void: the partition has been leased again, or the group has \
@@ -143,7 +150,7 @@ impl Coordinator {
         lease.renewed_at = moment.now;
         decision.worker.clone_from(&lease.worker);
         let position = pointer.map_or(lease.start, |pointer| pointer.offset);
-        if window.start != position {
+        if window.start != position && self.bug != Some(Bug::DecideAnyWindow) {
             let message = format!(
                 "the window starts at offset {}, and the group's pointer in {}/{} is at {position}",
                 window.start, window.topic, window.partition
@@ -206,6 +213,10 @@ impl Coordinator {
         let (group, window) = (decision.group.clone(), decision.window.clone().unwrap_or_default());
         let id = DecisionId { shard: shard_of(&group), number };
         (decision.id, decision.time) = (Some(id), moment.wall_clock_ms);
+        if self.bug == Some(Bug::MisplacedLineage) {
+            decision.window =
+                Some(Span { start: window.start.saturating_sub(1), ..window.clone() });
+        }
         let Span { topic, topic_id, partition, start, end } = window;
         let pointer = PointerRecord {
             topic: topic_id,
