@@ -5,7 +5,10 @@ use std::{any::Any, fmt, sync::Arc};
 use asof_node::{CallError, Caller, Node};
 use asof_proto::{
     limits::MAX_MESSAGE_BYTES,
-    v1::{self, Refusal, groups_client::GroupsClient, log_client::LogClient},
+    v1::{
+        self, Refusal, cuts_client::CutsClient, decisions_client::DecisionsClient,
+        groups_client::GroupsClient, log_client::LogClient,
+    },
 };
 use futures_util::{FutureExt, TryFutureExt, TryStreamExt, future::BoxFuture};
 use tonic::{Status, transport::Channel};
@@ -103,6 +106,15 @@ macro_rules! unary {
 }
 
 unary! {
+    TakeRequest => v1::TakeResponse: DecisionsClient.take, take;
+    DecideRequest => v1::DecideResponse: DecisionsClient.decide, decide;
+    GetDecisionRequest => v1::Decision: DecisionsClient.get, get_decision;
+    ListDecisionsRequest => v1::ListDecisionsResponse: DecisionsClient.list, list_decisions;
+    OriginsRequest => v1::OriginsResponse: DecisionsClient.origins, origins;
+    AwaitDeliveryRequest => v1::AwaitDeliveryResponse: DecisionsClient.await_delivery, await_delivery;
+    CreateCutRequest => v1::Cut: CutsClient.create_cut, create_cut;
+    DescribeCutRequest => v1::Cut: CutsClient.describe_cut, describe_cut;
+    DeleteCutRequest => v1::DeleteCutResponse: CutsClient.delete_cut, delete_cut;
     OffsetsRequest => v1::OffsetsResponse: LogClient.offsets, offsets;
     FetchPointersRequest => v1::FetchPointersResponse: GroupsClient.fetch, fetch_pointers;
 }
