@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from driver.processes import DEADLINE_S, Child, Processes, free_addresses, java
@@ -53,6 +53,16 @@ class Cluster:
     def kill(self, node: int) -> None:
         self._processes.kill(self._nodes.pop(node))
 
+    def produce(self, topic: str, values: Iterable[object]) -> None:
+        """Writes one record for each value."""
+        file = self._processes.directory / "values"
+        file.write_text("".join(f"{value}\n" for value in values))
+        self.ask("produce", topic, str(file))
+
+    def read(self, topic: str) -> list[Any]:
+        """A topic's committed records, by Asof's own API."""
+        return self.ask("consume", topic, "--to-end")
+
     def ask(self, *words: str) -> list[Any]:
         """Runs one of Asof's own commands, and returns its JSON lines."""
         servers = ",".join(self._native.values())
@@ -76,6 +86,12 @@ def start_kafka(processes: Processes) -> str:
         "auto.create.topics.enable": "true",
         "offsets.topic.replication.factor": 1,
         "offsets.topic.num.partitions": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 1,
+        # So that an assignment follows from the heartbeat that calls for it.
+        "group.consumer.assignment.interval.ms": 0,
+        "group.consumer.assignor.offload.enable": "false",
         "group.initial.rebalance.delay.ms": 0,
         "log.cleaner.dedupe.buffer.size": 2 << 20,
     }

@@ -120,16 +120,16 @@ def write_line(child: Child, *words: object) -> None:
 
 
 class Admin:
-    """A client program in its `admin` mode."""
+    """A client program in a mode that takes commands."""
 
     def __init__(self, processes: Processes, name: str, command: Sequence[str]) -> None:
-        self._child = processes.start(name, command, subprocess.PIPE)
+        self.child = processes.start(name, command, subprocess.PIPE)
         self._answers: queue.Queue[list[str]] = queue.Queue()
-        read_lines(self._child.stdout, self._answers.put)
+        read_lines(self.child.stdout, self._answers.put)
 
     def ask(self, *words: object) -> list[str]:
         """The whole answer: `ok` and its words, or `error` and Kafka's code."""
-        write_line(self._child, *words)
+        write_line(self.child, *words)
         return self._answers.get(timeout=DEADLINE_S)
 
     def __call__(self, *words: object) -> list[str]:

@@ -83,7 +83,9 @@ class Traffic:
         self.deliveries.append(Delivery(consumer, record))
         self.consumed.add(record.content.value)
 
-    def start_consumer(self, group: str, name: str, *, static: bool = False) -> Child:
+    def start_consumer(
+        self, group: str, name: str, *, static: bool = False, assignor: str = ""
+    ) -> Child:
         client = self._client
         if client is KCAT:
             command = ["stdbuf", "-oL", "kcat", "-b", self._brokers, "-G", group]
@@ -92,7 +94,7 @@ class Traffic:
             command += ["-X", f"partition.assignment.strategy={client.assignor}", self._topic]
         else:
             command = [*client.program, "consume", self._brokers, self._topic, group, name]
-            command += [client.assignor, "static" if static else "dynamic"]
+            command += [assignor or client.assignor, "static" if static else "dynamic"]
         return self._processes.start(name, command, self._sink)
 
     def stop_consumer(self, consumer: Child) -> None:

@@ -39,7 +39,8 @@ import org.apache.kafka.common.serialization.StringSerializer;
 
 /** Apache Kafka's Java client behind the line protocol of ../README.md. */
 final class Client {
-  private static final BufferedReader INPUT =
+  private static final String REMOTE = "remote:";
+  static final BufferedReader INPUT =
       new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
 
   private Client() {}
@@ -50,6 +51,7 @@ final class Client {
     switch (args[0]) {
       case "produce" -> produce(config, args[2]);
       case "consume" -> consume(config, args[2], args[3], args[4], args[5], args[6]);
+      case "transact" -> Copier.serve(config, args[2], args[3], args[4]);
       default -> administer(config);
     }
   }
@@ -68,7 +70,7 @@ final class Client {
         "sasl.jaas.config", jaas);
   }
 
-  private static void say(Object... words) {
+  static void say(Object... words) {
     var line = Stream.of(words).map(String::valueOf).collect(Collectors.joining(" ", "", "\n"));
     System.out.writeBytes(line.getBytes(StandardCharsets.UTF_8));
     System.out.flush();
@@ -103,8 +105,14 @@ final class Client {
     config.put("group.id", group);
     config.put("auto.offset.reset", "earliest");
     config.put("auto.commit.interval.ms", 500);
-    var strategy = assignor.equals("range") ? RangeAssignor.class : CooperativeStickyAssignor.class;
-    config.put("partition.assignment.strategy", strategy.getName());
+    config.put("isolation.level", "read_committed");
+    if (assignor.startsWith(REMOTE)) {
+      config.put("group.protocol", "consumer");
+      config.put("group.remote.assignor", assignor.substring(REMOTE.length()));
+    } else {
+      var local = assignor.equals("range") ? RangeAssignor.class : CooperativeStickyAssignor.class;
+      config.put("partition.assignment.strategy", local.getName());
+    }
     if (kind.equals("static")) {
       config.put("group.instance.id", name);
     }

@@ -4,6 +4,7 @@
 // part of a retried call that spans brokers (docs/kafka.md). examples/event-bus covers
 // calls that span partitions.
 
+import { EventEmitter, once } from 'node:events'
 import { readFileSync, writeSync } from 'node:fs'
 import { createInterface } from 'node:readline'
 import kafkajs from 'kafkajs'
@@ -99,9 +100,70 @@ async function consume(topic, groupId, name) {
   await consumer.disconnect()
 }
 
+/** @typedef {Record<string, (...args: string[]) => Promise<unknown>>} Commands */
+
+/**
+ * @param {string} source
+ * @param {string} target
+ * @param {string} name
+ */
+async function transact(source, target, name) {
+  const kafka = connect(name)
+  const producer = kafka.producer({
+    transactionalId: name,
+    maxInFlightRequests: 1,
+    createPartitioner: Partitioners.DefaultPartitioner,
+  })
+  const consumer = kafka.consumer({ groupId: name, sessionTimeout: 10_000, maxWaitTimeInMs: 500 })
+  /** @type {Map<number, string>} The source's values by offset. It has no gaps. */
+  const values = new Map()
+  const arrivals = new EventEmitter()
+  /** @type {import('kafkajs').Transaction} */
+  let transaction
+  let [committed, position] = [-1, -1]
+  const join = async () => {
+    await consumer.connect()
+    await consumer.subscribe({ topics: [source], fromBeginning: true })
+    await consumer.run({
+      autoCommit: false,
+      eachMessage: async ({ message: { offset, value } }) => {
+        values.set(Number(offset), String(value))
+        arrivals.emit('record')
+      },
+    })
+    while (values.size === 0) await once(arrivals, 'record')
+    committed = position = Math.min(...values.keys())
+  }
+  await serve({
+    init: () => producer.connect(),
+    begin: async () => {
+      transaction = await producer.transaction()
+    },
+    copy: async (count) => {
+      if (position < 0) await join()
+      for (const end = position + Number(count); position < end; position++) {
+        while (!values.has(position)) await once(arrivals, 'record')
+        const value = values.get(position) ?? null
+        await transaction.send({ topic: target, messages: [{ key: value, value }] })
+      }
+      const topics = [{ topic: source, partitions: [{ partition: 0, offset: String(position) }] }]
+      await transaction.sendOffsets({ consumerGroupId: name, topics })
+    },
+    commit: async () => {
+      await transaction.commit()
+      committed = position
+    },
+    abort: async () => {
+      await transaction.abort()
+      position = committed
+    },
+  })
+  await Promise.all([consumer.disconnect(), producer.disconnect()])
+}
+
 /**
  * @param {import('kafkajs').Admin} admin
- * @returns {Record<string, (...args: string[]) => Promise<unknown>>}
+ * @returns {Commands}
  */
 function commands(admin) {
   const type = ConfigResourceTypes.TOPIC
@@ -170,10 +232,8 @@ function codeOf(error) {
   return codeOf(error.cause ?? error.errors?.[0] ?? (error.groups ?? error.partitions)?.[0]?.error)
 }
 
-async function administer() {
-  const admin = connect('admin').admin()
-  await admin.connect()
-  const table = commands(admin)
+/** @param {Commands} table */
+async function serve(table) {
   for await (const line of input()) {
     const [command, ...words] = line.split(' ')
     try {
@@ -183,9 +243,16 @@ async function administer() {
       say('error', codeOf(error) ?? error)
     }
   }
+}
+
+async function administer() {
+  const admin = connect('admin').admin()
+  await admin.connect()
+  await serve(commands(admin))
   await admin.disconnect()
 }
 
 if (mode === 'produce') await produce(args[0])
 else if (mode === 'consume') await consume(args[0], args[1], args[2])
+else if (mode === 'transact') await transact(args[0], args[1], args[2])
 else await administer()

@@ -30,6 +30,8 @@ from confluent_kafka.admin import (
 )
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
+Commands = dict[str, Callable[..., Iterable[object] | None]]
+
 
 def say(*words: object) -> None:
     line = " ".join(w.decode() if isinstance(w, bytes) else str(w) for w in words)
@@ -74,6 +76,10 @@ def produce(brokers: str, topic: str) -> None:
 
 
 def consume(brokers: str, topic: str, group: str, name: str, assignor: str, kind: str) -> None:
+    _, remote, remote_assignor = assignor.partition("remote:")
+    protocol = {"partition.assignment.strategy": assignor}
+    if remote:
+        protocol = {"group.protocol": "consumer", "group.remote.assignor": remote_assignor}
     consumer = Consumer(
         {
             **connection(brokers),
@@ -81,11 +87,12 @@ def consume(brokers: str, topic: str, group: str, name: str, assignor: str, kind
             "group.id": group,
             "auto.offset.reset": "earliest",
             "auto.commit.interval.ms": 500,
-            "partition.assignment.strategy": assignor,
+            **protocol,
             **({"group.instance.id": name} if kind == "static" else {}),
         }
     )
-    consumer.subscribe([topic])
+    # A pattern, which under the consumer protocol is for the broker to match.
+    consumer.subscribe([f"^{topic[:-1]}." if remote else topic])
     until_eof = threading.Thread(target=sys.stdin.read, daemon=True)
     until_eof.start()
     while until_eof.is_alive():
@@ -102,12 +109,51 @@ def consume(brokers: str, topic: str, group: str, name: str, assignor: str, kind
     consumer.close()
 
 
+def transact(brokers: str, source: str, target: str, name: str) -> None:
+    producer = Producer({**connection(brokers), "transactional.id": name})
+    consumer = Consumer(
+        {
+            **connection(brokers),
+            "group.id": name,
+            "auto.offset.reset": "earliest",
+            "enable.auto.commit": False,
+        }
+    )
+
+    def copy(count: str) -> None:
+        if not consumer.assignment():
+            consumer.subscribe([source])
+        for message in consumer.consume(int(count)):
+            if message.error():
+                raise KafkaException(message.error())
+            producer.produce(target, message.value(), message.value(), headers={"trace": "copy"})
+        producer.flush()
+        reached = consumer.position(consumer.assignment())
+        producer.send_offsets_to_transaction(reached, consumer.consumer_group_metadata())
+
+    def abort() -> None:
+        producer.abort_transaction()
+        for committed in consumer.committed(consumer.assignment()):
+            consumer.seek(committed)
+
+    serve(
+        {
+            "init": producer.init_transactions,
+            "begin": producer.begin_transaction,
+            "copy": copy,
+            "commit": producer.commit_transaction,
+            "abort": abort,
+        }
+    )
+    consumer.close()
+
+
 def only(futures: dict[Any, Future[Any]]) -> Any:
     (future,) = futures.values()
     return future.result()
 
 
-def commands(admin: AdminClient) -> dict[str, Callable[..., Iterable[object] | None]]:
+def commands(admin: AdminClient) -> Commands:
     def alter(topic: str, name: str, value: str) -> None:
         entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
         resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[entry])
@@ -155,8 +201,7 @@ def commands(admin: AdminClient) -> dict[str, Callable[..., Iterable[object] | N
     }
 
 
-def administer(brokers: str) -> None:
-    table = commands(AdminClient(connection(brokers)))
+def serve(table: Commands) -> None:
     for line in sys.stdin:
         command, *words = line.split()
         try:
@@ -170,6 +215,7 @@ if __name__ == "__main__":
     modes: dict[str, Callable[..., None]] = {
         "produce": produce,
         "consume": consume,
-        "admin": administer,
+        "transact": transact,
+        "admin": lambda brokers: serve(commands(AdminClient(connection(brokers)))),
     }
     modes[sys.argv[1]](*sys.argv[2:])

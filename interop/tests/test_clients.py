@@ -1,6 +1,7 @@
 """Each client produces, consumes in a group and administers, and a leader dies midway."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -23,13 +24,38 @@ def test_client(name, processes, cluster):
     story.form_group()
     story.kill_leader()
     if story.client.static:
-        story.restart_static_member()
+        story.restart_static_member(stop=processes.kill)
     story.drain()
     story.check_history()
     story.look_up_and_trim()
     story.delete_group()
     cluster.heal()
     story.alter_and_delete_topic()
+
+
+# A client, the assignor of its second consumer, and that of its first if it is another.
+PROTOCOLS = {
+    "java-range": ("java", "remote:range", ""),
+    "librdkafka-uniform": ("librdkafka", "remote:uniform", ""),
+    "librdkafka-mixed": ("librdkafka", "remote:uniform", "cooperative-sticky"),
+}
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_protocol(name, processes, cluster):
+    """The same group under the consumer protocol (KIP-848), or on its way there."""
+    client, assignor, first_assignor = PROTOCOLS[name]
+    story = Story(replace(CLIENTS[client], assignor=assignor), processes, cluster)
+    story.admin("create", TOPIC, PARTITIONS, "retention.ms", DAY_MS)
+    story.form_group(first_assignor)
+    assert cluster.ask("group", "describe", GROUP)[0]["protocol"] == "consumer"
+    story.kill_leader()
+    if story.client.static:
+        # Such a member's place is not free until it has left it, or its session has ended.
+        story.restart_static_member(stop=processes.finish)
+    story.drain()
+    story.check_history()
+    story.delete_group()
 
 
 class Story:
@@ -55,7 +81,7 @@ class Story:
         status, *answer = self.observer.ask("group", GROUP)
         if status != "ok" or answer[1] != "Stable":
             return {}
-        assert answer[2] == self.client.assignor
+        assert answer[2] == self.client.assignor.removeprefix("remote:")
         return dict(member.split("=") for member in answer[3:])
 
     def flow_until_all_read_new_records(self):
@@ -89,9 +115,9 @@ class Story:
             (topic,) = listed["topics"]
             assert [len(p["replicas"]) for p in topic["partitions"]] == [3] * PARTITIONS
 
-    def form_group(self):
+    def form_group(self, first_assignor=""):
         self.traffic = Traffic(self.processes, self.client, self.cluster.brokers, TOPIC)
-        self.first = self.traffic.start_consumer(GROUP, "first")
+        self.first = self.traffic.start_consumer(GROUP, "first", assignor=first_assignor)
         self.traffic.flow_until("the first consumer reads", lambda: bool(self.traffic.consumed))
         self.traffic.flow_until(
             "every partition has a commit",
@@ -112,10 +138,10 @@ class Story:
         self.cluster.kill(coordinator if coordinator in leaders else leaders[0])
         self.flow_until_all_read_new_records()
 
-    def restart_static_member(self):
-        """A crashed static member takes its own place again, and the other keeps its own."""
+    def restart_static_member(self, stop):
+        """A restarted static member takes its own place again, and the other keeps its own."""
         before = self.processes.until("the group is stable", self.stable_members)
-        self.processes.kill(self.second)
+        stop(self.second)
         self.second = self.traffic.start_consumer(GROUP, "second", static=True)
 
         def replaced():

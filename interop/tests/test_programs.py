@@ -1,18 +1,33 @@
 """Programs that carry their own checks."""
 
+import os
 import re
+
+import pytest
 
 from driver.brokers import Cluster, start_kafka
 from driver.processes import BUILD, ROOT
 
+ETL_CASES = {
+    "range",
+    "cooperative-sticky",
+    "cooperative-sticky/static",
+    "range/848",
+    "sticky/848",
+    "sticky/848/static",
+}
 
-def test_etl(processes, cluster):
-    """franz-go's own TestGroupETL. It skips its KIP-848 cases, as Asof does not offer that."""
-    env = {"KGO_SEEDS": cluster.brokers, "KGO_TEST_RF": "3", "KGO_TEST_RECORDS": "50000"}
-    command = [f"{BUILD}/kgo.test", "-test.run=TestGroupETL", "-test.v", "-test.timeout=280s"]
-    output = processes.run("etl", command, env, 300)
-    passed = set(re.findall(r"--- PASS: TestGroupETL/(\S+)", output))
-    assert passed == {"range", "cooperative-sticky", "cooperative-sticky/static"}
+
+@pytest.mark.parametrize("test", ["TestGroupETL", "TestTxnEtl"])
+def test_etl(test, processes, cluster):
+    """franz-go's own tests, under both group protocols."""
+    records = os.environ.get("KGO_TEST_RECORDS", "50000")
+    env = {"KGO_SEEDS": cluster.brokers, "KGO_TEST_RF": "3", "KGO_TEST_RECORDS": records}
+    command = [f"{BUILD}/kgo.test", f"-test.run=^{test}$", "-test.v", "-test.timeout=580s"]
+    output = processes.run("etl", command, env, 600)
+    assert set(re.findall(rf"--- PASS: {test}/(\S+)", output)) == ETL_CASES
+    # It passes without checking anything if a member's commit is refused as stale.
+    assert "skipping validation" not in output
 
 
 def test_example(processes, binary):

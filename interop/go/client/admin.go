@@ -120,6 +120,9 @@ func observe(ctx context.Context, admin *kadm.Client, command string, args []str
 			answer = append(answer, member.ClientID+"="+member.MemberID)
 		}
 		return answer, cmp.Or(err, groups.Error())
+	case "transaction":
+		found := admin.FindTxnCoordinators(ctx, args[0])[args[0]]
+		return one(found.NodeID), found.Err
 	case "evict":
 		left, err := admin.LeaveGroup(ctx, kadm.LeaveGroup(args[0]).InstanceIDs(args[1]))
 		return nil, cmp.Or(err, left.Error())

@@ -9,8 +9,6 @@ var deliberate = []difference{
 	{"versions: ApiKeys[*].MaxVersion", "*", "*", "newer versions are for features that Asof lacks"},
 	{"versions from the future: ApiKeys[*]", absent, "present", "the refusal lists every request, not just ApiVersions"},
 	{"versions: *Features[*]", "present", absent, "there are no feature levels"},
-	{"versions: FinalizedFeaturesEpoch", "some", "-1", "there are no feature levels"},
-	{"describe no transaction: *.ErrorCode", "NOT_COORDINATOR", "TRANSACTIONAL_ID_NOT_FOUND", "with no transactions there is no coordinator to find first"},
 
 	// Topics.
 	{"describe and create: *.ErrorCode", "UNKNOWN_TOPIC_OR_PARTITION", "NONE", autoCreation},
@@ -20,7 +18,6 @@ var deliberate = []difference{
 	{"placement is accepted", "true", "false", "the cluster places replicas"},
 
 	// Settings.
-	{"compaction is accepted", "true", "false", unhonoured},
 	{"recompression is accepted", "true", "false", unhonoured},
 	{"unclean election is accepted", "true", "false", unhonoured},
 	{"create*.Configs[*]|settings: *.Configs[*]", "present", absent, "only settings that are honoured are listed"},

@@ -83,7 +83,7 @@ func play(t *testing.T, s *session, scenario scenario) {
 			conn.Close()
 		}
 	}()
-	s.sent = map[apiVersion]bool{}
+	s.sent, s.pinned = map[apiVersion]bool{}, map[kmsg.Key]int16{}
 	s.answers = transcript{fields: map[string]string{}}
 	_, s.answers.port, _ = strings.Cut(s.address, ":")
 	s.answers.alias(s.name, "it")
@@ -206,4 +206,10 @@ var scenarios = []scenario{
 	{"acls", manageACLs, []kmsg.Key{kmsg.CreateACLs, kmsg.DescribeACLs, kmsg.DeleteACLs}},
 	{"users", manageUsers, []kmsg.Key{kmsg.AlterClientQuotas, kmsg.DescribeClientQuotas}},
 	{"static", replaceStaticMember, []kmsg.Key{kmsg.JoinGroup}},
+	{"consumers", handOver, []kmsg.Key{kmsg.ConsumerGroupHeartbeat, kmsg.ConsumerGroupDescribe}},
+	{"paused", pauseStaticConsumer, []kmsg.Key{kmsg.ConsumerGroupHeartbeat}},
+	{"pattern", subscribeByPattern, nil},
+	{"mixed", changeProtocol, nil},
+	{"transactions", transact, []kmsg.Key{kmsg.AddOffsetsToTxn, kmsg.AddPartitionsToTxn}},
+	{"implicit", transactImplicitly, nil},
 }

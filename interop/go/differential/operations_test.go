@@ -24,8 +24,9 @@ func operate(s *session) {
 	s.step("describe the producers", &kmsg.DescribeProducersRequest{
 		Topics: []kmsg.DescribeProducersRequestTopic{{Topic: s.name, Partitions: both}},
 	})
-	s.step("describe no transaction", &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{s.name}})
-	s.step("list the transactions", &kmsg.ListTransactionsRequest{DurationFilterMillis: -1})
+	s.awaitTransactionCoordinator()
+	s.step("describe no transaction", s.describeTransaction())
+	s.listTransactions("list no transaction")
 
 	// A directory's path and free space are each broker's own.
 	dirs := s.ask(&kmsg.DescribeLogDirsRequest{

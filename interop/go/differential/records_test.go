@@ -263,7 +263,7 @@ func lookUpOffsets(s *session) {
 
 // keepContents compares digests of whole batches, so null, empty and repeated parts count.
 func keepContents(s *session) {
-	s.round = 99
+	s.round = newest
 	s.topic(s.name, int32(len(codecs)), forever)
 	var records []kmsg.Record
 	parts := [][]byte{nil, {}, []byte("x")}
@@ -289,7 +289,7 @@ func keepContents(s *session) {
 }
 
 func stampRecords(s *session) {
-	s.round = 99
+	s.round = newest
 	now := time.Now()
 	farAhead := batch(entries(now.AddDate(10, 0, 0).UnixMilli()))
 	stored := func(topic string) (b kmsg.RecordBatch) {

@@ -1,6 +1,7 @@
 package differential
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -11,7 +12,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const patience = 60 * time.Second
+const (
+	patience = 60 * time.Second
+	// newest is a round or a version that is beyond all.
+	newest = 99
+)
 
 // A session plays one scenario to one broker and keeps the normalised answers.
 // It panics when the scenario cannot go on; play turns that into a failure.
@@ -22,6 +27,8 @@ type session struct {
 	// round n sends each request at its lowest common version plus n, or at its highest.
 	round    int16
 	versions map[int16]span
+	// pinned has the versions that do not follow the round.
+	pinned map[kmsg.Key]int16
 	conns    []net.Conn
 	answers  transcript
 	// current is the latest step, for the report of a scenario that cannot go on.
@@ -42,7 +49,27 @@ func must[T any](value T, err error) T {
 
 func (s *session) version(key kmsg.Key) int16 {
 	common := s.versions[key.Int16()]
+	if version, pinned := s.pinned[key]; pinned {
+		return min(version, common.max)
+	}
 	return min(common.min+s.round, common.max)
+}
+
+func (s *session) pin(version int16, keys ...kmsg.Key) {
+	for _, key := range keys {
+		s.pinned[key] = version
+	}
+}
+
+// prepare gives a request this round's version, and the topic ids that the version needs.
+func (s *session) prepare(request kmsg.Request) kmsg.Request {
+	request.SetVersion(s.version(kmsg.Key(request.Key())))
+	if fetch, isFetch := request.(*kmsg.FetchRequest); isFetch && fetch.Version >= 13 {
+		for i, topic := range fetch.Topics {
+			fetch.Topics[i].TopicID = cmp.Or(s.described(topic.Topic).TopicID, [16]byte{7})
+		}
+	}
+	return request
 }
 
 func (s *session) dial() net.Conn {
@@ -91,8 +118,7 @@ func exchange(conn net.Conn, request kmsg.Request) kmsg.Response {
 
 // ask sends a request at this round's version, without comparing the answer.
 func (s *session) ask(request kmsg.Request) kmsg.Response {
-	request.SetVersion(s.version(kmsg.Key(request.Key())))
-	return exchange(s.conns[0], request)
+	return exchange(s.conns[0], s.prepare(request))
 }
 
 // step sends a request and keeps the answer for comparison.
@@ -110,8 +136,7 @@ func (s *session) keep(name string, response kmsg.Response) kmsg.Response {
 // begin sends a request whose answer has to wait, and returns the call that collects it.
 func (s *session) begin(name string, request kmsg.Request) func() kmsg.Response {
 	conn := s.dial()
-	request.SetVersion(s.version(kmsg.Key(request.Key())))
-	write(conn, request)
+	write(conn, s.prepare(request))
 	return func() kmsg.Response {
 		response := request.ResponseKind()
 		must(0, read(conn, response))

@@ -57,7 +57,7 @@ func (t *transcript) walk(path, field string, v reflect.Value) {
 		t.note(path, strings.Replace(fmt.Sprint(v), t.port, "own", 1))
 	case "ClusterID", "TopicID":
 		t.note(path, map[bool]string{true: "none", false: "some"}[v.IsZero()])
-	case "ProducerID", "LeaderEpoch", "FinalizedFeaturesEpoch", "LogAppendTime":
+	case "ProducerID", "LeaderEpoch", "FinalizedFeaturesEpoch", "LogAppendTime", "StartTimestamp", "LastTimestamp", "CoordinatorEpoch":
 		t.note(path, map[bool]string{true: fmt.Sprint(v), false: "some"}[v.Int() < 0])
 	case "RecordBatches":
 		t.note(path, batches(v.Bytes()))
@@ -102,6 +102,7 @@ func label(element reflect.Value, index int) string {
 }
 
 // batches gives each batch's offsets and a digest of all its bytes after the leader epoch.
+// A transaction's batch holds an id that the broker chose, so it is described instead.
 func batches(raw []byte) string {
 	if raw == nil {
 		return "null"
@@ -117,7 +118,16 @@ func batches(raw []byte) string {
 		must(0, batch.ReadFrom(raw[:size]))
 		last := batch.FirstOffset + int64(batch.LastOffsetDelta)
 		digest := sha256.Sum256(raw[16:size])
-		found = append(found, fmt.Sprintf("%d-%d:%x", batch.FirstOffset, last, digest[:4]))
+		content := fmt.Sprintf("%x", digest[:4])
+		if batch.Attributes&transactionalBit != 0 {
+			content = fmt.Sprintf("%#x,epoch=%d,sequence=%d", batch.Attributes, batch.ProducerEpoch, batch.FirstSequence)
+		}
+		if batch.Attributes&controlBit != 0 {
+			var marker kmsg.Record
+			must(0, marker.ReadFrom(batch.Records))
+			content += fmt.Sprintf(",key=%x,%d-bytes", marker.Key, len(marker.Value))
+		}
+		found = append(found, fmt.Sprintf("%d-%d:%s", batch.FirstOffset, last, content))
 		raw = raw[size:]
 	}
 	return fmt.Sprint(found)
