@@ -57,7 +57,8 @@ impl ConsumerGroup {
         roster: Roster,
         directory: &dyn Directory,
     ) -> Result<Self, Objection> {
-        let mut group = Self { epoch: roster.generation, ..Self::default() };
+        // As in Kafka, a new group is at epoch 1 before its first member raises it.
+        let mut group = Self { epoch: roster.generation.max(1), ..Self::default() };
         if roster.members.is_empty() {
             return Ok(group);
         } else if roster.protocol_type != consumer::PROTOCOL_TYPE {

@@ -335,7 +335,7 @@ impl ConsumerGroup {
                 client_id: profile.client_id,
                 client_host: profile.client_host,
                 metadata: consumer::encode_subscription(&profile.topics.into_iter().collect()),
-                assignment: names.encode(member.assigned.keys()),
+                assignment: names.encode(member.held()),
                 standing: Some(v1::MemberStanding {
                     epoch: member.epoch,
                     target: names.encode(member.target.iter()),

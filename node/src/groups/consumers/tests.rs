@@ -242,10 +242,10 @@ impl Story {
 fn handing_over() -> (Story, Client, Client) {
     let (mut story, mut a, mut b) = (Story::new(4), client("a"), client("b"));
     story.beat(&mut a);
-    assert_eq!((a.who.generation, a.partitions()), (1, vec![0, 1, 2, 3]));
+    assert_eq!((a.who.generation, a.partitions()), (2, vec![0, 1, 2, 3]));
     story.beat(&mut b);
     story.beat(&mut a);
-    assert_eq!((a.who.generation, a.partitions(), b.who.generation), (1, vec![0, 1], 2));
+    assert_eq!((a.who.generation, a.partitions(), b.who.generation), (2, vec![0, 1], 3));
     (story, a, b)
 }
 
@@ -269,14 +269,14 @@ fn an_old_epoch_commits_only_what_has_been_held_since() {
     a.release();
     story.beat(&mut a);
     story.beat(&mut b);
-    assert_eq!(story.commit(&a.at(1), 0), Ok(()));
-    assert_eq!(story.commit(&a.at(1), 3), Err(Ground::StaleMemberEpoch));
-    assert_eq!(story.commit(&a.at(3), 0), Err(Ground::StaleMemberEpoch));
+    assert_eq!(story.commit(&a.at(2), 0), Ok(()));
+    assert_eq!(story.commit(&a.at(2), 3), Err(Ground::StaleMemberEpoch));
+    assert_eq!(story.commit(&a.at(4), 0), Err(Ground::StaleMemberEpoch));
     story.send(&b.at(-1).beat()).unwrap();
     story.beat(&mut a);
     story.fail_over();
-    assert_eq!((a.who.generation, story.commit(&a, 3)), (3, Ok(())));
-    assert_eq!(story.commit(&a.at(1), 3), Err(Ground::StaleMemberEpoch), "b has had it between");
+    assert_eq!((a.who.generation, story.commit(&a, 3)), (4, Ok(())));
+    assert_eq!(story.commit(&a.at(2), 3), Err(Ground::StaleMemberEpoch), "b has had it between");
     assert_eq!(story.commit(&b, 3), Err(Ground::UnknownMember));
     assert_eq!(story.commit(&client("").at(-1), 3), Err(Ground::UnknownMember));
 }
@@ -288,9 +288,9 @@ fn a_lost_answer_is_forgiven_and_any_other_epoch_is_fenced() {
     a.release();
     story.send(&a.beat()).unwrap();
     assert_eq!(story.refusal(&greedy), Some(Ground::FencedMemberEpoch));
-    assert_eq!(story.refusal(&a.at(3)), Some(Ground::FencedMemberEpoch));
+    assert_eq!(story.refusal(&a.at(4)), Some(Ground::FencedMemberEpoch));
     story.beat(&mut a);
-    assert_eq!(a.who.generation, 2);
+    assert_eq!(a.who.generation, 3);
 }
 
 #[test]
@@ -315,7 +315,7 @@ fn a_static_member_returns_to_its_place_once_it_has_left_it() {
     assert_eq!(story.commit(&old, 0), Err(Ground::StaleMemberEpoch));
     story.fail_over();
     story.beat(&mut new);
-    assert_eq!((new.who.generation, new.partitions()), (1, vec![0, 1]));
+    assert_eq!((new.who.generation, new.partitions()), (2, vec![0, 1]));
     assert_eq!(story.refusal(&old), Some(Ground::FencedInstance));
 
     story.send(&new.at(-2).beat()).unwrap();
@@ -333,7 +333,7 @@ fn topics_are_followed_but_a_catalog_that_is_behind_takes_nothing_away() {
     story.topics = Topics::default();
     story.fail_over();
     story.beat(&mut a);
-    assert_eq!((a.who.generation, a.partitions()), (2, vec![0, 1]));
+    assert_eq!((a.who.generation, a.partitions()), (3, vec![0, 1]));
     story.topics.deleted.insert(T);
     story.topics.set("t", U, 1);
     story.beat(&mut a);
