@@ -103,7 +103,9 @@ def test_connect(processes, cluster):
 
     def create(name, kind, **config):
         config["connector.class"] = f"org.apache.kafka.connect.file.FileStream{kind}Connector"
-        processes.until(f"{name} is made", lambda: call("PUT", f"/connectors/{name}/config", config))
+        processes.until(
+            f"{name} is made", lambda: call("PUT", f"/connectors/{name}/config", config)
+        )
 
     def write():
         new = [f"line-{number}" for number in range(len(lines), len(lines) + BURST)]
@@ -137,7 +139,9 @@ def test_connect(processes, cluster):
     copied = re.findall(r"line-\d+(?=\n)", sink.read_text())
     assert list(dict.fromkeys(copied)) == lines
     for name in ["source", "sink"]:
-        status = processes.until("it reports", lambda n=name: call("GET", f"/connectors/{n}/status"))
+        status = processes.until(
+            "it reports", lambda n=name: call("GET", f"/connectors/{n}/status")
+        )
         assert [task["state"] for task in status["tasks"]] == ["RUNNING"]
 
 
@@ -168,7 +172,9 @@ def test_tools(processes, cluster):
         r".* Partition: 1 Leader: \d Replicas: \d,\d,\d Isr: \d,\d,\d",
         tool("topics --describe --topic t"),
     )
-    tool("configs --topic t --alter --add-config retention.ms=86400000 --delete-config cleanup.policy")
+    tool(
+        "configs --topic t --alter --add-config retention.ms=86400000 --delete-config cleanup.policy"
+    )
     assert (setting("retention.ms"), setting("cleanup.policy")) == ("86400000", None)
     assert "retention.ms=86400000 sensitive=false" in tool("configs --topic t --describe")
 

@@ -8,7 +8,9 @@ var deliberate = []difference{
 	{"versions: ApiKeys[*]", "present", absent, "only what works is advertised"},
 	{"versions: ApiKeys[*].MaxVersion", "*", "*", "newer versions are for features that Asof lacks"},
 	{"versions from the future: ApiKeys[*]", absent, "present", "the refusal lists every request, not just ApiVersions"},
-	{"versions: *Features[*]", "present", absent, "there are no feature levels"},
+	{"versions: *Features[*]", "present", absent, "only features that clients act on are reported"},
+	{"versions: SupportedFeatures[*].MinVersion", "0", "1|2", fixedFeatures},
+	{"versions: SupportedFeatures[*]", absent, "present", fixedFeatures},
 
 	// Topics.
 	{"describe and create: *.ErrorCode", "UNKNOWN_TOPIC_OR_PARTITION", "NONE", autoCreation},
@@ -55,9 +57,13 @@ var deliberate = []difference{
 	{"commit to no group: *.ErrorCode", "NONE", "INVALID_GROUP_ID", "a group has a name"},
 	{"a session of 1 s is accepted", "false", "true", "a crashed member can be replaced sooner"},
 	{"describe a group before the assignment: *.MemberAssignment", "A", "", "an assignment ends with its generation"},
+	{"commit in a missing group: *.ErrorCode", "GROUP_ID_NOT_FOUND", "ILLEGAL_GENERATION", "the code of earlier versions, on which a classic member joins again"},
+	{"beat *: HeartbeatIntervalMillis", "5000", "2000|200", "handovers are quicker"},
+	{"describe it as a classic group: *", "Dead||(absent)", "Stable|consumer|range|present", "older tools can see the members of any group"},
 }
 
 const (
+	fixedFeatures   = "a feature cannot be turned off, and version 3 leaves out those that can"
 	autoCreation    = "the answer waits for the topic that it creates"
 	unhonoured      = "a setting that would not be honoured is refused"
 	smallSegments   = "space is given back sooner"

@@ -28,9 +28,9 @@ type session struct {
 	round    int16
 	versions map[int16]span
 	// pinned has the versions that do not follow the round.
-	pinned map[kmsg.Key]int16
-	conns    []net.Conn
-	answers  transcript
+	pinned  map[kmsg.Key]int16
+	conns   []net.Conn
+	answers transcript
 	// current is the latest step, for the report of a scenario that cannot go on.
 	current string
 	sent    map[apiVersion]bool
