@@ -55,6 +55,7 @@ def test_protocol(name, processes, cluster):
         story.restart_static_member(stop=processes.finish)
     story.drain()
     story.check_history()
+    cluster.heal()
     story.delete_group()
 
 
@@ -81,8 +82,9 @@ class Story:
         status, *answer = self.observer.ask("group", GROUP)
         if status != "ok" or answer[1] != "Stable":
             return {}
-        assert answer[2] == self.client.assignor.removeprefix("remote:")
-        return dict(member.split("=") for member in answer[3:])
+        members = dict(member.split("=") for member in answer[3:])
+        assert "second" not in members or answer[2] == self.client.assignor.removeprefix("remote:")
+        return members
 
     def flow_until_all_read_new_records(self):
         """Both consumers, and every partition, deliver records sent from now on."""

@@ -172,9 +172,8 @@ def test_tools(processes, cluster):
         r".* Partition: 1 Leader: \d Replicas: \d,\d,\d Isr: \d,\d,\d",
         tool("topics --describe --topic t"),
     )
-    tool(
-        "configs --topic t --alter --add-config retention.ms=86400000 --delete-config cleanup.policy"
-    )
+    changes = "--add-config retention.ms=86400000 --delete-config cleanup.policy"
+    tool(f"configs --topic t --alter {changes}")
     assert (setting("retention.ms"), setting("cleanup.policy")) == ("86400000", None)
     assert "retention.ms=86400000 sensitive=false" in tool("configs --topic t --describe")
 
