@@ -12,6 +12,7 @@ mod conditions;
 mod consumers;
 mod faults;
 mod groups;
+mod import;
 mod operations;
 mod records;
 

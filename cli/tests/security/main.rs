@@ -2,6 +2,7 @@
 
 mod backup;
 mod doors;
+mod import;
 #[allow(dead_code)]
 #[path = "../kafka/client.rs"]
 mod kafka;

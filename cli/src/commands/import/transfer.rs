@@ -93,6 +93,8 @@ impl Transfer {
         }
         let mut transfer = Self { source, client, found, topics, partitions };
         transfer.locate().await?;
+        // A copy that is ahead of its source is found here, and not by a fetch that waits.
+        transfer.lagging().await?;
         Ok(transfer)
     }
 
