@@ -174,7 +174,7 @@ def test_tools(processes, cluster):
     )
     changes = "--add-config retention.ms=86400000 --delete-config cleanup.policy"
     tool(f"configs --topic t --alter {changes}")
-    assert (setting("retention.ms"), setting("cleanup.policy")) == ("86400000", None)
+    assert (setting("retention.ms"), setting("cleanup.policy")) == ("86400000", "delete")
     assert "retention.ms=86400000 sensitive=false" in tool("configs --topic t --describe")
 
     cluster.produce("t", range(6))

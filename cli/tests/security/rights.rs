@@ -1,7 +1,9 @@
 //! Rights on three nodes: through forwarding, revocation, a lost quorum and a restart.
 
 use asof_client::{Outcome, Reason, Record};
-use asof_kafka::{ErrorCode, api_versions, fetch};
+use asof_kafka::{
+    ErrorCode, api_versions, consumer_group_describe, consumer_group_heartbeat, fetch,
+};
 
 use crate::{
     kafka::{PATIENCE_MS, fetching, newest, one, values},
@@ -23,6 +25,7 @@ fn rights_hold_on_every_node_whatever_becomes_of_the_cluster() {
 
     commands_say_what_is_missing(&cluster);
     every_node_judges_what_it_forwards(&cluster);
+    a_pattern_matches_only_what_its_member_may_see(&cluster);
     the_audit_trail_names_the_user(&cluster);
     ordinary_rights_are_enough_for_audits_and_schemas(&cluster);
     revocation_reaches_what_is_open(&cluster, cluster.others(holder)[0]);
@@ -114,6 +117,28 @@ fn ordinary_rights_are_enough_for_audits_and_schemas(cluster: &Secured) {
     assert_eq!(import(1000), 403);
     cluster.admin("acl allow app --operation alter-configs --cluster").ok();
     assert_eq!((import(2_147_483_647), import(1000)), (422, 200));
+}
+
+fn a_pattern_matches_only_what_its_member_may_see(cluster: &Secured) {
+    let mut kafka = cluster.kafka(1, "billing");
+    let request = consumer_group_heartbeat::Request {
+        group_id: "bills".into(),
+        member_id: "a".into(),
+        rebalance_timeout_ms: PATIENCE_MS,
+        subscribed_topic_regex: Some("orders|payroll".into()),
+        topic_partitions: Some(Vec::new()),
+        ..Default::default()
+    };
+    let assigned = eventually("it is assigned a topic", || {
+        let topics = kafka.call(&request).assignment.map(|it| it.topic_partitions);
+        topics.filter(|topics| !topics.is_empty()).ok_or(())
+    });
+    assert!(assigned.iter().map(|it| it.topic_id).eq([kafka.topic("orders").topic_id]));
+
+    cluster.add_user("clerk", &["describe --group bills"]);
+    let request =
+        consumer_group_describe::Request { group_ids: vec!["bills".into()], ..Default::default() };
+    assert_eq!(cluster.kafka(1, "clerk").call(&request).groups[0].error_code, DENIED);
 }
 
 fn revocation_reaches_what_is_open(cluster: &Secured, id: u32) {
