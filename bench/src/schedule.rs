@@ -15,7 +15,7 @@ use crate::{
     report,
     results::{Job, Results, Row, Values},
     system::{Server, System, Workload},
-    workloads::{LARGE, SMALL, Session},
+    workloads::{LARGE, SMALL, Session, WINDOWS},
 };
 
 struct Schedule<'a> {
@@ -102,6 +102,7 @@ impl<'a> Schedule<'a> {
             let cases = match workload {
                 _ if !system.runs(workload) => vec![],
                 Workload::Bulk | Workload::BulkLatency if has_schema => vec![],
+                Workload::Pipeline => WINDOWS.iter().map(u32::to_string).collect(),
                 Workload::Partitions => vec![SMALL.into(), LARGE.into()],
                 Workload::BusLatency | Workload::BulkLatency => {
                     system.rivals(&self.systems).iter().map(System::to_string).collect()

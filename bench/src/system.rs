@@ -57,6 +57,7 @@ impl System {
             Workload::Replay | Workload::Cut | Workload::Kill => {
                 matches!(self, Self::AsofKafka | Self::AsofGrpc | Self::Kafka | Self::Nats)
             }
+            Workload::Pipeline => matches!(self, Self::AsofKafka | Self::AsofGrpc | Self::Kafka),
             Workload::BusKept => matches!(self, Self::AsofKafka | Self::Kafka),
             Workload::Start => self != Self::KafkaSync && !self.is_set(),
             _ => true,
@@ -83,6 +84,7 @@ pub enum Workload {
     Bulk,
     BulkLatency,
     Replay,
+    Pipeline,
     Cut,
     Kill,
     Partitions,
@@ -101,7 +103,7 @@ impl Workload {
 
     /// Whether it measures the server's code, and not its start or its timeouts.
     pub fn needs_warmth(self) -> bool {
-        (Self::Bus..=Self::Replay).contains(&self)
+        (Self::Bus..=Self::Pipeline).contains(&self)
     }
 
     /// Whether it runs once, on a cluster of its own.

@@ -44,6 +44,7 @@ replica.socket.receive.buffer.bytes=-1
 log.retention.check.interval.ms=1000
 log.initial.task.delay.ms=1000
 log.segment.delete.delay.ms=1000
+add.partitions.to.txn.retry.backoff.ms=2
 ";
 
 pub struct Programs {

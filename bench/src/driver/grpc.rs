@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
-use asof_client::{Client, NewTopic, Offset, Outcome, Record, Start};
+use asof_client::{Client, NewTopic, Offset, Outcome, Record, Start, Verdict};
 use futures_util::StreamExt;
 
-use super::{Spec, now_ms, persist, pump, tally, together};
+use super::{Pipeline, Spec, now_ms, persist, pump, tally, together};
 use crate::load::{Burst, PATIENCE, Shared, Source};
 
 /// For each node, a client that prefers it.
@@ -68,6 +68,23 @@ impl Grpc {
             })
         };
         pump(source, send).await
+    }
+
+    /// Takes windows, in whichever partition, until there are none left.
+    pub async fn decide(&self, job: &Pipeline) -> Result<()> {
+        let worker = self.0[0].worker(&job.target, [&job.source]).max_records(job.window);
+        let mut worker = worker.until_caught_up().open().await?;
+        while let Some(mut window) = worker.next().await? {
+            for record in window.records().iter() {
+                let mut copy = Record::default().partition(record.partition);
+                (copy.key, copy.value) =
+                    (Some(Pipeline::key(record.offset.0)), record.value.clone());
+                window.emit(&job.target, copy);
+            }
+            let verdict = window.decide().await?;
+            ensure!(matches!(verdict, Verdict::Decided(_)), "a decision ended as {verdict:?}");
+        }
+        Ok(())
     }
 
     /// Reads each partition from its leader, as Kafka's consumers do.

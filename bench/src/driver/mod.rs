@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream::FuturesUnordered};
 use tokio::time::{sleep, timeout};
 
@@ -45,6 +46,24 @@ impl Spec<'_> {
             settings.push(("segment.ms".into(), ms.to_string()));
         }
         settings
+    }
+}
+
+/// A job that copies each record of `source` to the same partition of `target`. Its group is
+/// named after the target.
+pub struct Pipeline {
+    pub source: String,
+    pub target: String,
+    /// The most records in one transaction or decision.
+    pub window: u32,
+    /// How many each partition has.
+    pub records: u64,
+}
+
+impl Pipeline {
+    /// A copy's key is its original's offset.
+    fn key(offset: u64) -> Bytes {
+        Bytes::copy_from_slice(&offset.to_be_bytes())
     }
 }
 
@@ -114,6 +133,15 @@ impl Driver {
     /// Is one producer, with connections of its own, until `source` is finished.
     pub async fn produce(&self, topic: &str, number: usize, source: Source) -> Result<()> {
         each!(self.produce(topic, number, source))
+    }
+
+    /// Is one of a job's workers, of which there is one for each partition.
+    pub async fn work(&self, job: &Pipeline, number: u32) -> Result<()> {
+        match &self.protocol {
+            Protocol::Kafka(client) => client.transact(job, number).await,
+            Protocol::Grpc(client) => client.decide(job).await,
+            Protocol::Nats(_) => bail!("NATS has no transactions"),
+        }
     }
 
     /// Is one consumer, for ever. It reads each partition from its position in the ledger.

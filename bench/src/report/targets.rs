@@ -16,7 +16,7 @@ use crate::{
         System::{self, *},
         Workload::{self, *},
     },
-    workloads::{LARGE, SMALL},
+    workloads::{LARGE, SMALL, WINDOWS},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -167,6 +167,17 @@ impl Judge<'_> {
         self.versus(shipped, Start, "first_commit_s", Some(AtMost(0.1)));
     }
 
+    fn exactly_once(&mut self) {
+        for window in WINDOWS.map(|window| window.to_string()) {
+            for (ours, theirs) in [(AsofKafka, Kafka), (AsofGrpc, Kafka), (AsofGrpc, AsofKafka)] {
+                let name = format!("pipeline of {window} `records_per_s`: {ours} / {theirs}");
+                let [ours, theirs] =
+                    [ours, theirs].map(|it| self.figure(it, Pipeline, &window, "records_per_s"));
+                self.ratio(&name, ours, theirs, None);
+            }
+        }
+    }
+
     fn over_grpc(&mut self) {
         for workload in [Bulk, Bus] {
             self.versus((AsofGrpc, AsofKafka), workload, "records_per_s", Some(AtLeast(1.0)));
@@ -220,6 +231,7 @@ pub fn judge(results: &Results) -> Vec<Target> {
     let mut judge = Judge { results, targets: Vec::new() };
     judge.against_kafka();
     judge.over_grpc();
+    judge.exactly_once();
     judge.at_scale();
     judge.speed((AsofKafkaSet, AsofKafka), None);
     judge.speed((AsofGrpcSet, AsofGrpc), None);

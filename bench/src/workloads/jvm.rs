@@ -21,7 +21,7 @@ use crate::{
 /// Each kind of load runs for this long in a round.
 const TURN: Duration = Duration::from_secs(3);
 /// The JVMs are warm once their compilers take less than this share of their time in a round.
-const WARM_SHARE: f64 = 0.05;
+pub(super) const WARM_SHARE: f64 = 0.05;
 /// How much less nice the compilers are while warming. Otherwise they get a third of the cores.
 const HEAD_START: i32 = 7;
 /// Longer than a broker's heartbeat, and than the delay before it deletes files.

@@ -5,6 +5,7 @@
 
 mod failover;
 mod jvm;
+mod pipeline;
 mod scale;
 mod speed;
 
@@ -28,6 +29,7 @@ use crate::{
     system::{System, Workload},
 };
 use failover::Fault;
+pub use pipeline::WINDOWS;
 
 /// The cases of the partitions workload.
 pub const SMALL: &str = "tenth";
@@ -140,6 +142,7 @@ impl<'a> Session<'a> {
             Workload::Bulk => self.bulk().await?,
             Workload::BulkLatency => self.bulk_latency(rate).await?,
             Workload::Replay => self.replay().await?,
+            Workload::Pipeline => self.pipeline(job.case.parse()?).await?,
             Workload::Cut => return self.failover(Fault::Cut).await,
             Workload::Kill => return self.failover(Fault::Kill).await,
             Workload::Partitions => {

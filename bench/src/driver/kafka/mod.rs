@@ -3,6 +3,7 @@
 mod connection;
 mod consumer;
 mod lanes;
+mod pipeline;
 mod producer;
 mod routes;
 
