@@ -302,6 +302,14 @@ impl Connection {
         SchemasClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    pub fn cuts(self) -> v1::cuts_client::CutsClient<Channel> {
+        v1::cuts_client::CutsClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn lineage(self) -> v1::lineage_client::LineageClient<Channel> {
+        v1::lineage_client::LineageClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
     pub fn restore(self) -> v1::restore_client::RestoreClient<Channel> {
         v1::restore_client::RestoreClient::new(self.0)
     }

@@ -42,6 +42,7 @@ pub(crate) async fn serve(
     health.set_serving::<v1::schemas_server::SchemasServer<SchemasDoor>>().await;
     health.set_serving::<v1::restore_server::RestoreServer<crate::service::RestoreDoor>>().await;
     health.set_serving::<v1::cuts_server::CutsServer<crate::service::CutsDoor>>().await;
+    health.set_serving::<v1::lineage_server::LineageServer<crate::service::LineageDoor>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
@@ -63,6 +64,7 @@ pub(crate) async fn serve(
         .add_service(DecisionsDoor::serve(node.clone()))
         .add_service(GroupsDoor::serve(node.clone()))
         .add_service(crate::service::CutsDoor::serve(node.clone()))
+        .add_service(crate::service::LineageDoor::serve(node.clone()))
         .add_service(SchemasDoor::serve(node.clone()))
         .add_service(AdminServer::new(Door(node)))
         .add_service(health_service.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))

@@ -42,6 +42,7 @@ Examples:
   asof consume events --to-end
   asof consume events --partition 0 --from 100 --until 200 --json
   asof consume events --from 2026-01-31T09:00:00Z
+  asof consume events --as-of month-end
   asof consume balances --to-end --json --gaps
   asof consume events --group billing")]
 pub struct Consume {
@@ -63,6 +64,11 @@ pub struct Consume {
     /// Stop just before this offset of each partition, waiting for it if need be
     #[arg(long, value_name = "OFFSET")]
     until: Option<u64>,
+
+    /// Print what this cut holds, which is the same every time
+    #[arg(long, value_name = "CUT", conflicts_with_all = ["to_end", "until", "group"])]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    as_of: Option<String>,
 
     /// Stop after this many records in all
     #[arg(long, value_name = "N")]
@@ -143,7 +149,7 @@ impl Consume {
     ) -> Result<(), Failure> {
         // A read to the end takes the partitions in turn, so its output is the same each time.
         let (width, open_at_once) =
-            if self.to_end { (1, 1) } else { (CATCHING_UP, partitions.len()) };
+            if self.stop() == Stop::End { (1, 1) } else { (CATCHING_UP, partitions.len()) };
         let mut unopened = partitions.iter();
         let mut opening = FuturesUnordered::new();
         let mut readers = SelectAll::new();
@@ -182,7 +188,7 @@ impl Consume {
                 Step::Opened(partition, reader) => {
                     let reader = (*reader)?;
                     let backlog_end = match reader.stop() {
-                        Some(stop) if self.to_end => stop,
+                        Some(stop) if self.stop() == Stop::End => stop,
                         stop => stop.map_or(reader.as_of(), |stop| stop.min(reader.as_of())),
                     };
                     if reader.start() < backlog_end {
@@ -225,7 +231,7 @@ impl Consume {
     pub(super) fn stop(&self) -> Stop {
         match self.until {
             Some(until) => Stop::Offset(Offset(until)),
-            None if self.to_end => Stop::End,
+            None if self.to_end || self.as_of.is_some() => Stop::End,
             None => Stop::Never,
         }
     }
@@ -238,7 +244,10 @@ impl Consume {
     ) -> Result<Reader, Error> {
         let stop = self.stop();
         let reader = client.reader(&self.topic, partition).from(self.from).until(stop);
-        let reader = reader.read_ahead_bytes(ahead_bytes);
+        let mut reader = reader.read_ahead_bytes(ahead_bytes);
+        if let Some(cut) = &self.as_of {
+            reader = reader.as_of(cut);
+        }
         // A follower waits through an outage, unless it must ask where the present is.
         let waits = stop == Stop::Never && self.from != Start::Latest;
         loop {

@@ -9,6 +9,7 @@ mod backup;
 mod claim;
 mod connection;
 mod consume;
+mod cut;
 mod failure;
 mod group;
 mod import;
@@ -24,10 +25,12 @@ mod settle;
 mod status;
 mod topic;
 mod trim;
+mod why;
 
 pub use connection::{Connection, Login, parse_duration};
 pub use failure::Failure;
 pub use output::{plain, print, say};
+pub use why::tree as lineage_tree;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -45,6 +48,11 @@ pub enum Command {
     /// List, describe, seek and delete consumer groups
     #[command(subcommand, after_help = group::EXAMPLES)]
     Group(group::Group),
+    /// Show the decisions and inputs behind a record
+    Why(why::Why),
+    /// Create, list, describe and delete named positions across topics
+    #[command(subcommand, after_help = cut::EXAMPLES)]
+    Cut(cut::Cut),
     /// Register, check, get, list and delete schemas
     #[command(subcommand, after_help = schema::EXAMPLES)]
     Schema(schema::Schema),
@@ -85,6 +93,8 @@ impl Command {
             Self::Consume(consume) => consume.run().await,
             Self::Pipe(pipe) => pipe.run().await,
             Self::Group(group) => group.run().await,
+            Self::Why(why) => why.run().await,
+            Self::Cut(cut) => cut.run().await,
             Self::Schema(schema) => schema.run().await,
             Self::Node(node) => node.run().await,
             Self::Offsets(offsets) => offsets.run().await,

@@ -62,6 +62,11 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Milliseconds since the Unix epoch, as a time in UTC.
+pub fn time(time_ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(time_ms).map_or(time_ms.to_string(), |it| format!("{it:.3}"))
+}
+
 /// A progress bar on standard error. It draws nothing unless that is a terminal.
 pub fn progress_bar(length: Option<u64>, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("templates are constants");

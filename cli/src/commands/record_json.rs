@@ -44,6 +44,18 @@ impl<'a> From<&'a Gap> for PrintedGap<'a> {
     }
 }
 
+/// A record's key, value and headers alone.
+pub struct Contents<'a>(pub &'a Record);
+
+impl Serialize for Contents<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_map(None)?;
+        put_pair(&mut object, self.0.key.as_deref(), self.0.value.as_deref())?;
+        object.serialize_entry("headers", &PrintedHeaders(&self.0.headers))?;
+        object.end()
+    }
+}
+
 struct PrintedHeaders<'a>(&'a [Header]);
 
 impl Serialize for PrintedHeaders<'_> {

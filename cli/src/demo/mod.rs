@@ -1,10 +1,11 @@
-//! `asof demo`: the seven invariants, shown on a real cluster.
+//! `asof demo`: the seven invariants, and then a decision, shown on a real cluster.
 //!
 //! Invariant: every line that says `ok` follows a check of what the nodes
 //! answered, and the first check that fails ends the demo with status 1.
 
 mod stage;
 mod steps;
+mod worker;
 
 use std::time::Instant;
 
@@ -41,9 +42,11 @@ async fn perform() -> Result<()> {
     show!("Knowledge is historical", steps::historical);
     show!("The log informs and never acts", steps::never_acts);
     show!("Truth is monotonic", steps::monotonic);
+    say("\nAnd the same for what a worker concludes");
+    worker::killed_and_explained(&stage).await.context("the worker's step failed")?;
     drop(stage);
     let seconds = start.elapsed().as_secs_f64();
-    say(format!("\nAll seven held, in {seconds:.0} s. The nodes and their files are gone."));
+    say(format!("\nEverything held, in {seconds:.0} s. The nodes and their files are gone."));
     say("Next: `asof dev` runs a cluster for your own data.");
     Ok(())
 }

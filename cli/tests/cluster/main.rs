@@ -7,6 +7,7 @@ mod support;
 
 mod bad_input;
 mod conditions;
+mod cuts;
 mod damage;
 #[cfg(target_os = "linux")]
 mod deposed;

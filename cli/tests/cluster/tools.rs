@@ -113,6 +113,8 @@ fn the_demo_shows_all_seven_invariants_and_cleans_up() {
         "5. Knowledge is historical",
         "6. The log informs and never acts",
         "7. Truth is monotonic",
+        "kill -9 worker",
+        "written by a producer",
     ] {
         assert!(demo.text().contains(invariant), "{demo:?}");
     }

@@ -5,6 +5,7 @@ mod support;
 
 mod delivery;
 mod gate;
+mod lineage;
 mod pipe;
 mod records;
 mod worker;

@@ -63,6 +63,7 @@ pub struct ReaderBuilder {
     partition: u32,
     start: Start,
     stop: Stop,
+    cut: String,
     window_bytes: u32,
 }
 
@@ -76,6 +77,7 @@ impl Client {
             partition,
             start: Start::default(),
             stop: Stop::default(),
+            cut: String::new(),
             window_bytes: HTTP2_STREAM_WINDOW_BYTES,
         }
     }
@@ -97,6 +99,12 @@ impl ReaderBuilder {
         Self { stop, ..self }
     }
 
+    /// Reads as if the partition began and ended where the [cut](Client::create_cut) of this name
+    /// says, which gives the same records every time.
+    pub fn as_of(self, cut: impl Into<String>) -> Self {
+        Self { cut: cut.into(), ..self }
+    }
+
     /// How far a node may send ahead of the two responses that a reader holds:
     /// from 64 KiB to the default of 4 MiB. Lower it when many readers are open at once.
     pub fn read_ahead_bytes(self, bytes: usize) -> Self {
@@ -111,7 +119,7 @@ impl ReaderBuilder {
     }
 
     async fn open_with(self, misses_no_key: bool) -> Result<Reader, Error> {
-        let Self { client, topic, topic_id, partition, start, stop, window_bytes } = self;
+        let Self { client, topic, topic_id, partition, start, stop, cut, window_bytes } = self;
         if client.has_nodes_to_learn() {
             client.describe(&topic, client.plan()).await?;
         }
@@ -133,6 +141,7 @@ impl ReaderBuilder {
             partition,
             from,
             until,
+            cut,
             raw: true,
             ..Default::default()
         };

@@ -36,6 +36,7 @@ pub(crate) use self::{
     decisions::DecisionsDoor,
     fetch::{Fetched, Fetcher, Limits, Want},
     groups::GroupsDoor,
+    lineage::LineageDoor,
     lookup::{Dated, Topics},
     memory::Memory,
     ordered::{Append, Lanes},

@@ -3,6 +3,7 @@
 //! Invariant: a window is decided only with the outputs of one whole, successful run on exactly its
 //! records. A record is given up on only after it has failed alone.
 
+mod check;
 mod program;
 
 use std::time::Duration;
@@ -31,8 +32,12 @@ once. COMMAND itself may see a window again, so its other effects may be repeate
 If COMMAND fails, the pipe stops and the window stays undecided. With --give-up it halves the \
 window until one record fails alone, records why, and goes on.
 
+With --check nothing is written. The group's recorded windows are run through COMMAND again, and \
+the outputs that would change are shown. The exit status is 1 if any would.
+
 Examples:
   asof pipe words shouts --group shouting -- tr a-z A-Z
+  asof pipe words shouts --group shouting --check -- tr a-y A-Y
   asof pipe logs errors --group sifting --success 0,1 --to-end -- grep ERROR
   asof pipe orders totals --group totals --dead-letter rejects -- jq -c '{id, total}'
   asof pipe orders by-user --group rekey --format records -- jq -c '.key = (.value|fromjson.user)'")]
@@ -52,6 +57,14 @@ pub struct Pipe {
     /// Stop once the group has decided on everything, and the outputs are in OUT
     #[arg(long)]
     to_end: bool,
+
+    /// Write nothing: show which of the group's outputs this command would change
+    #[arg(long)]
+    check: bool,
+
+    /// Check only the decisions made since this RFC 3339 time
+    #[arg(long, value_name = "TIME", requires = "check")]
+    since: Option<jiff::Timestamp>,
 
     /// The most records in one run of the command
     #[arg(long, value_name = "N", default_value_t = 500)]
@@ -106,6 +119,9 @@ struct Run<'a> {
 impl Pipe {
     pub async fn run(self) -> Result<(), Failure> {
         let client = self.connection.client()?;
+        if self.check {
+            return Stop::listen()?.interrupts(self.check(&client)).await;
+        }
         let worker = self.open(&client).await?;
         let mut stop = Stop::listen()?;
         let (parts, output) = (Vec::new(), Output::new());

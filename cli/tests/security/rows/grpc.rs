@@ -78,6 +78,13 @@ const OWN: &[(&str, &str, Guard)] = &[
     ("Decisions/AwaitDelivery", "{}", Login),
     ("Decisions/AwaitDelivery", r#"{"topics": ["orders"]}"#, Needs(&["describe topic orders"])),
 
+    ("Lineage/Why", TOPIC, Needs(&["read topic orders"])),
+    ("Cuts/CreateCut", r#"{"name": "new", "topics": ["absent"]}"#,
+        Needs(&["alter_configs topic absent", "describe topic absent"])),
+    ("Cuts/ListCuts", "{}", Hides(&["describe topic archive"], "archive")),
+    ("Cuts/DescribeCut", r#"{"name": "close"}"#, Hides(&["describe topic archive"], "archive")),
+    ("Cuts/DeleteCut", r#"{"name": "absent"}"#, Login),
+
     ("Schemas/RegisterSchema", SCHEMA, Needs(&["write subject orders-value"])),
     ("Schemas/RegisterSchema", REFERRER, Needs(&["write subject absent", "read subject common"])),
     ("Schemas/CheckSchema", SCHEMA, READ_SUBJECT),

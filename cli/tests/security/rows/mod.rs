@@ -22,6 +22,8 @@ pub fn furnish(cluster: &Secured) {
         cluster.admin(&format!("topic create {topic}")).ok();
     }
     cluster.admin("pipe orders invoices --group copying --to-end -- cat").ok();
+    cluster.admin("topic create archive").ok();
+    cluster.admin("cut create close archive").ok();
     let register = "POST /subjects/orders-value/versions";
     assert_eq!(cluster.http(1, Some((ADMIN, &password(ADMIN))), register, http::SCHEMA).0, 200);
 }

@@ -42,7 +42,7 @@ const DRAFT_GRACE_MS: u64 = 2_000;
 impl Node {
     /// Fixes a named position across topics.
     pub async fn create_cut(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         request: v1::CreateCutRequest,
     ) -> Result<v1::Cut, CallError> {
@@ -90,7 +90,11 @@ impl Node {
         Ok(made.await.map_err(unsure)?.describe())
     }
 
-    async fn make_cut(&self, mut cut: CutRecord, deadline: Deadline) -> Result<(), CallError> {
+    async fn make_cut(
+        self: &Arc<Self>,
+        mut cut: CutRecord,
+        deadline: Deadline,
+    ) -> Result<(), CallError> {
         self.change_cut(Change::Begin(cut.clone()), deadline).await.map_err(effectless)?;
         self.sync_metadata(deadline).await?;
         let mut topics = Vec::new();

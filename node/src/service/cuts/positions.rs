@@ -12,12 +12,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
+    sync::Arc,
     time::Duration,
 };
 
 use asof_proto::{
     GroupId,
-    v1::{Reason, Refusal},
+    v1::{Decision, Reason, Refusal},
 };
 use asof_raft::Bug;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -74,7 +75,7 @@ impl Frontier {
 impl Node {
     /// For each of `topics`, which a draft holds, what a cut made now holds of its partitions.
     pub(super) async fn cut_positions(
-        &self,
+        self: &Arc<Self>,
         topics: &[TopicRecord],
         deadline: Deadline,
     ) -> Result<Vec<Vec<CutPartitionRecord>>, Refusal> {
@@ -84,11 +85,11 @@ impl Node {
         if !Bug::CutBeforeDelivery.is_planted(self.host.env()) {
             self.await_relays(topics, deadline).await?;
         }
-        let mut floors = self.positions(topics, deadline).await?;
         // The topics outside the cut through which lineage has been found to pass.
         let mut passed = BTreeSet::new();
         let (seen, frontier) = loop {
             let mut frontier = self.frontier_outside(&passed, deadline).await?;
+            let floors = self.positions(topics, deadline).await?;
             let seen = self.positions(topics, deadline).await?;
             for (group, at) in &seen {
                 let floor = floors.get(group).map_or(at.start, |floor| floor.end);
@@ -103,7 +104,6 @@ impl Node {
                 return Err(busy("the inputs of the latest records could not be traced in time"));
             }
             passed.retain(|name| topics.iter().all(|topic| topic.name != *name));
-            floors = seen;
         };
         let held = |group: GroupId| {
             let (at, needed) = (seen.get(&group)?, frontier.untraced.get(&group)?);
@@ -127,7 +127,9 @@ impl Node {
             mirrored.extend(debtors.into_iter().map(|debtor| (debtor.id, debtor)));
         }
         let mirrored = Vec::from_iter(mirrored.into_values());
-        //DECIDE delivered
+        // First, since a decision's outputs may be mirrored in turn.
+        let ids = Vec::from_iter(topics.iter().chain(&mirrored).map(|topic| topic.id));
+        self.delivered(Some(&ids), deadline).await?;
         // Their names are not the caller's to know.
         let unnamed = |refusal: Refusal| Refusal {
             end: None,
@@ -188,7 +190,7 @@ impl Node {
     /// Traces the frontier until nothing is left. False if the ends must be read again, because
     /// lineage led into a topic without floors, which is added to `passed`, or into what is gone.
     async fn raise(
-        &self,
+        self: &Arc<Self>,
         frontier: &mut Frontier,
         passed: &mut BTreeSet<String>,
         deadline: Deadline,
@@ -234,7 +236,7 @@ impl Node {
 
     /// What the first records of `range` were made from, and where those records end.
     async fn inputs_of(
-        &self,
+        self: &Arc<Self>,
         topic: &TopicRecord,
         partition: u32,
         range: Range<u64>,
@@ -248,7 +250,16 @@ impl Node {
                 Source::Mirror { topic, partition, offset } => {
                     let end = offset.saturating_add(run.offsets.end - run.offsets.start);
                     inputs.push(Input { topic, topic_id: 0, partition, end });
-                } //DECIDE inputs
+                }
+                Source::Decision(id) => {
+                    let Decision { window, reads, .. } = self.decision(id, deadline).await?;
+                    inputs.extend(window.into_iter().chain(reads).map(|span| Input {
+                        topic: span.topic,
+                        topic_id: span.topic_id,
+                        partition: span.partition,
+                        end: span.end,
+                    }));
+                }
             }
         }
         Ok((inputs, next))

@@ -1,12 +1,13 @@
 //! Where records came from, one step back.
 //!
-//! Invariant: no producer can choose the answer. Only the cluster writes an audit trail's entries.
+//! Invariant: no producer can choose the answer. Only the cluster writes an audit trail's entries,
+//! and a record is a decision's only if that decision lists it or is no longer there to ask.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use asof_proto::{
-    Offset,
-    v1::{Reason, Refusal},
+    DecisionId, Offset,
+    v1::{self, Reason, Refusal},
 };
 
 use crate::{
@@ -18,6 +19,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
     Producer,
+    Decision(DecisionId),
     /// They are the audit entries of consecutive records, of which this is the first.
     Mirror {
         topic: String,
@@ -52,7 +54,7 @@ impl Run {
 impl Node {
     /// The sources of a page of the committed records in `range`, and the offset after that page.
     pub(in crate::service) async fn sources_of(
-        &self,
+        self: &Arc<Self>,
         topic: &TopicRecord,
         partition: u32,
         range: Range<u64>,
@@ -62,9 +64,12 @@ impl Node {
         if topic.is_trail {
             return self.mirrored(&target, range, deadline).await;
         }
-        //DECIDE origins
-        let next = range.end;
-        Ok((vec![Run { offsets: range, source: Source::Producer }], next))
+        let page = self.origins_of(&target, range, deadline).await?;
+        let run = |origin: v1::Origin| Run {
+            offsets: origin.start..origin.end,
+            source: origin.decision.map_or(Source::Producer, |id| Source::Decision(id.into())),
+        };
+        Ok((page.origins.into_iter().map(run).collect(), page.next))
     }
 
     async fn mirrored(
