@@ -7,6 +7,7 @@ mod import;
 #[path = "../kafka/client.rs"]
 mod kafka;
 mod limits;
+mod lineage;
 mod rights;
 mod rows;
 mod sasl;
