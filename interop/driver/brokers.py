@@ -65,10 +65,16 @@ class Cluster:
 
     def ask(self, *words: str) -> list[Any]:
         """Runs one of Asof's own commands, and returns its JSON lines."""
-        servers = ",".join(self._native.values())
-        command = [self._binary, *words, "--json", f"--servers={servers}", "--timeout=60s"]
-        output = self._processes.run("asof", command, self._env, DEADLINE_S)
+        output = self._processes.run("asof", self._command(words), self._env, DEADLINE_S)
         return [json.loads(line) for line in output.splitlines()]
+
+    def start(self, *words: str) -> Child:
+        """Starts one of Asof's own commands, on a cluster that needs no login."""
+        return self._processes.start(words[0], self._command(words))
+
+    def _command(self, words: Iterable[str]) -> list[str]:
+        servers = ",".join(self._native.values())
+        return [self._binary, *words, "--json", f"--servers={servers}", "--timeout=60s"]
 
 
 def start_kafka(processes: Processes) -> str:

@@ -23,7 +23,7 @@ var deliberate = []difference{
 	{"recompression is accepted", "true", "false", unhonoured},
 	{"unclean election is accepted", "true", "false", unhonoured},
 	{"create*.Configs[*]|settings: *.Configs[*]", "present", absent, "only settings that are honoured are listed"},
-	{"*.Configs[audit.required]|*.Configs[audit.topic]|*.Configs[immutable]|*.Configs[retention.wait.for.groups]|*.Configs[schema.validation]", absent, "present", "Asof's own settings"},
+	{"*.Configs[audit.required]|*.Configs[audit.topic]|*.Configs[condition.headers]|*.Configs[immutable]|*.Configs[retention.wait.for.groups]|*.Configs[schema.validation]", absent, "present", "Asof's own settings"},
 	{"*.Configs[retention.ms].Value", "604800000", "-1", "by default everything is kept"},
 	{"*.Configs[max.message.bytes].Value", "1048588", "8388608", "one limit for both of Asof's APIs"},
 	{"*.Configs[segment.bytes].Value", "1073741824", "134217728", smallSegments},

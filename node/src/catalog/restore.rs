@@ -25,7 +25,8 @@ impl TopicRecord {
         match self.is_restoring() {
             false => Ok(()),
             true => Err(invalid(format!(
-                "{:?} is being restored; let `asof restore` finish, run it again, or delete the topic",
+                "{:?} is being restored; let `asof restore` or `asof import` finish, run it again, or \
+                 delete the topic",
                 self.name
             ))),
         }
