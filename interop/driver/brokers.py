@@ -29,6 +29,7 @@ class Cluster:
             {node: next(addresses) for node in range(1, size + 1)} for _ in range(4)
         )
         self.brokers = ",".join(self._kafka.values())
+        self.servers = ",".join(self._native.values())
         self.registries = [f"http://{address}" for address in self._http.values()]
         self._nodes: dict[int, Child] = {}
         self.heal()
