@@ -91,6 +91,12 @@ impl Refusal {
             v1::Reason::OutOfSequence
             | v1::Reason::ProducerSealed
             | v1::Reason::ProducerForgotten
+            | v1::Reason::TransactionState
+            | v1::Reason::UnknownTransactionalId
+            | v1::Reason::TransactionTimeout
+            | v1::Reason::TransactionEnding
+            | v1::Reason::TransactionUnchecked
+            | v1::Reason::TooManyTransactions
             | v1::Reason::Unspecified => Reason::Other,
         };
         let (start, end) = (refusal.start.map(Offset), refusal.end.map(Offset));

@@ -50,6 +50,10 @@ impl From<Refusal> for Status {
             | Reason::NotAtPointer
             | Reason::GroupActive
             | Reason::Immutable => Code::FailedPrecondition,
+            Reason::TransactionState | Reason::UnknownTransactionalId => Code::FailedPrecondition,
+            Reason::TransactionTimeout => Code::InvalidArgument,
+            Reason::TransactionEnding | Reason::TransactionUnchecked => Code::Unavailable,
+            Reason::TooManyTransactions => Code::ResourceExhausted,
             Reason::DiskFull => Code::ResourceExhausted,
             Reason::Damaged => Code::DataLoss,
             Reason::Unauthenticated => Code::Unauthenticated,

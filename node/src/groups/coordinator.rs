@@ -28,6 +28,7 @@ use super::{
         full,
     },
     protocol::AnyGroup as Group,
+    transactions::{Agenda, MarkerOrder},
 };
 use crate::{
     catalog::{Catalog, topic::quoted},
@@ -51,6 +52,7 @@ pub(super) struct Work {
     pub changes: Vec<GroupChange>,
     pub change_bytes: usize,
     pub answers: Vec<(Caller, Answer)>,
+    pub markers: Vec<MarkerOrder>,
 }
 
 #[derive(Default)]
@@ -65,7 +67,7 @@ struct Slot {
 
 #[derive(Default)]
 pub(super) struct Coordinator {
-    ledger: Ledger,
+    pub ledger: Ledger,
     slots: BTreeMap<String, Slot>,
     timers: BTreeSet<(Instant, String)>,
     roster_bytes: usize,
@@ -76,6 +78,7 @@ pub(super) struct Coordinator {
     pub catalog: Option<Arc<Catalog>>,
     /// The bug that the gate for decisions is to have.
     pub bug: Option<asof_raft::Bug>,
+    pub agenda: Agenda,
     pub work: Work,
 }
 
@@ -100,6 +103,7 @@ fn shown(topic: String, record: &PointerRecord) -> Pointer {
         metadata: record.metadata.clone(),
         topic_id: record.topic,
         commit_time: record.time_ms,
+        pending: false,
         objection: None,
     }
 }
@@ -125,7 +129,7 @@ impl Coordinator {
 
     /// No less than the size of the rest of the shard's state when it is saved.
     pub(super) fn state_bytes(&self) -> usize {
-        self.roster_bytes + self.ledger.pointer_bytes
+        self.roster_bytes + self.ledger.pointer_bytes + self.ledger.transactions.weight()
     }
 
     /// When [`Self::handle_timeout`] is next due. Without members, never.
@@ -186,7 +190,11 @@ impl Coordinator {
             }),
             Call::Commit(request) => ruling(self.commit(moment, request)),
             Call::Decision(call) => self.handle_decision(moment, call.kind),
-            Call::Fetch(selection) => ruling(self.fetch(selection)),
+            Call::Fetch(selection) => {
+                let group = selection.group.clone();
+                ruling(self.fetch(selection).map(|pointers| self.flag_pending(&group, pointers)))
+            }
+            Call::Transaction(call) => return self.handle_transaction(moment, caller, call),
             Call::Unset(selection) => ruling(self.unset(selection)),
             Call::Delete(name) => ruling(self.delete(moment, &name).map(|()| Vec::new())),
             Call::Describe(name) => Answer::Described(self.describe(name)),
@@ -199,7 +207,7 @@ impl Coordinator {
     }
 
     /// How many bytes the group may grow by, having been made if it is new.
-    fn room_for(&self, name: &str) -> Result<usize, Objection> {
+    pub(super) fn room_for(&self, name: &str) -> Result<usize, Objection> {
         check_group_id(name)?;
         let room = MAX_ROSTER_BYTES.saturating_sub(self.roster_bytes);
         if self.slots.contains_key(name) {
@@ -210,7 +218,7 @@ impl Coordinator {
     }
 
     /// Lets `step` act on a group, an empty one if there is none, and carries out its effects.
-    fn with_group<T>(&mut self, name: &str, step: impl FnOnce(&mut Group) -> T) -> T {
+    pub(super) fn with_group<T>(&mut self, name: &str, step: impl FnOnce(&mut Group) -> T) -> T {
         let mut slot = self.take(name);
         let result = step(&mut slot.group);
         for effect in slot.group.take_effects() {
@@ -273,7 +281,7 @@ impl Coordinator {
         self.slots.insert(name.to_owned(), slot);
     }
 
-    fn change(&mut self, group: &str, change: Change) {
+    pub(super) fn change(&mut self, group: &str, change: Change) {
         self.ledger.apply(group, change.clone());
         let change = GroupChange { group: group.to_owned(), kind: Some(change) };
         self.work.change_bytes += change.encoded_len();
@@ -301,6 +309,22 @@ impl Coordinator {
         Ok(request.members)
     }
 
+    /// Whether `who` may move those of the pointers that have no objection.
+    pub(super) fn check_committer(
+        &mut self,
+        now: Instant,
+        name: &str,
+        who: &Membership,
+        pointers: &[Pointer],
+    ) -> Result<(), Objection> {
+        if who.generation >= 0 && !self.slots.contains_key(name) {
+            let message = format!("there is no group {}, at any generation", quoted(name));
+            return Err(Objection::new(Ground::IllegalGeneration, message));
+        }
+        let keys: Vec<_> = pointers.iter().filter(|it| it.objection.is_none()).map(key).collect();
+        self.with_group(name, |group| group.handle_commit(now, who, &keys))
+    }
+
     /// Moves all the pointers that have no objection, or none.
     fn commit(
         &mut self,
@@ -310,12 +334,7 @@ impl Coordinator {
         let v1::CommitRequest { group: name, member, mut pointers, rewind, .. } = request;
         let who = member.unwrap_or(Membership { generation: -1, ..Membership::default() });
         self.room_for(&name)?;
-        if who.generation >= 0 && !self.slots.contains_key(&name) {
-            let message = format!("there is no group {}, at any generation", quoted(&name));
-            return Err(Objection::new(Ground::IllegalGeneration, message));
-        }
-        let keys: Vec<_> = pointers.iter().filter(|it| it.objection.is_none()).map(key).collect();
-        self.with_group(&name, |group| group.handle_commit(moment.now, &who, &keys))?;
+        self.check_committer(moment.now, &name, &who, &pointers)?;
 
         let mut moved = BTreeMap::<Key, PointerRecord>::new();
         for pointer in pointers.iter_mut().filter(|pointer| pointer.objection.is_none()) {

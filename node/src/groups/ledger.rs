@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 
-use super::{docket::Docket, limits::ITEM_BYTES, outputs::Debts};
+use super::{docket::Docket, limits::ITEM_BYTES, outputs::Debts, transactions::Transactions};
 use crate::wire::{
     GroupChange, GroupRecord, PointerRecord, Roster, ShardCheckpoint, ShardCommand,
     group_change::Kind,
@@ -39,6 +39,7 @@ pub(super) struct Stored {
 pub(super) struct Ledger {
     pub groups: BTreeMap<String, Stored>,
     pub pointer_bytes: usize,
+    pub transactions: Transactions,
     pub docket: Docket,
 }
 
@@ -69,14 +70,15 @@ impl Ledger {
                 }
             }
             Kind::Set(records) => {
-                let stored = self.groups.entry(group.to_owned()).or_default();
-                for record in records.pointers {
-                    self.pointer_bytes += record.weight();
-                    let old = stored.pointers.insert(record.key(), record);
-                    self.pointer_bytes -= old.map_or(0, |old| old.weight());
-                }
+                self.transactions.overrule(group, &records.pointers);
+                self.set(group, records.pointers);
+            }
+            Kind::Transaction(change) => {
+                let moves = change.kind.map(|change| self.transactions.apply(change));
+                moves.into_iter().flatten().for_each(|(group, records)| self.set(&group, records));
             }
             Kind::Unset(records) => {
+                self.transactions.overrule(group, &records.pointers);
                 let Some(stored) = self.groups.get_mut(group) else { return };
                 for record in records.pointers {
                     let old = stored.pointers.remove(&record.key());
@@ -84,6 +86,7 @@ impl Ledger {
                 }
             }
             Kind::Delete(_) => {
+                self.transactions.forget_group(group);
                 let gone = self.groups.remove(group).unwrap_or_default().pointers;
                 self.pointer_bytes -= gone.values().map(PointerRecord::weight).sum::<usize>();
             }
@@ -96,6 +99,15 @@ impl Ledger {
                     self.pointer_bytes -= gone.map(|(_, old)| old.weight()).sum::<usize>();
                 }
             }
+        }
+    }
+
+    fn set(&mut self, group: &str, records: Vec<PointerRecord>) {
+        let stored = self.groups.entry(group.to_owned()).or_default();
+        for record in records {
+            self.pointer_bytes += record.weight();
+            let old = stored.pointers.insert(record.key(), record);
+            self.pointer_bytes -= old.map_or(0, |old| old.weight());
         }
     }
 
@@ -178,13 +190,14 @@ impl Machine for ShardMachine {
         };
         let groups = state.ledger.groups.iter().map(record).collect();
         let docket = state.ledger.docket.save();
-        Ok(ShardCheckpoint { groups, docket, unfolded_bytes: state.unfolded_bytes }
+        let transactions = Some(state.ledger.transactions.save());
+        Ok(ShardCheckpoint { groups, transactions, docket, unfolded_bytes: state.unfolded_bytes }
             .encode_to_vec()
             .into())
     }
 
     fn restore(&self, saved: Bytes) -> io::Result<()> {
-        let ShardCheckpoint { groups, docket, unfolded_bytes } =
+        let ShardCheckpoint { groups, transactions, docket, unfolded_bytes } =
             ShardCheckpoint::decode(&saved[..])?;
         let mut ledger =
             Ledger { docket: Docket::restore(docket.unwrap_or_default()), ..Ledger::default() };
@@ -192,6 +205,7 @@ impl Machine for ShardMachine {
             ledger.apply(&name, Kind::Roster(roster.unwrap_or_default()));
             ledger.apply(&name, Kind::Set(crate::wire::PointerRecords { pointers }));
         }
+        ledger.transactions = Transactions::restore(transactions.unwrap_or_default());
         let mut state = self.0.lock();
         *state = Committed { ledger, unfolded_bytes };
         self.publish_debts(&state);

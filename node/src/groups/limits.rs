@@ -17,8 +17,12 @@ pub(super) const MAX_GROUP_BYTES: usize = 8 << 20;
 pub(super) const MAX_GROUPS: usize = 20_000;
 /// All of a shard's groups and their members. Pointers have their own room, so that neither
 /// can crowd out the other.
-pub(super) const MAX_ROSTER_BYTES: usize = 14 << 20;
+pub(super) const MAX_ROSTER_BYTES: usize = 10 << 20;
 pub(super) const MAX_POINTER_BYTES: usize = 16 << 20;
+/// Transactional ids, with the participants of their open transactions.
+pub(super) const MAX_ID_BYTES: usize = 3 << 20;
+/// Pointers that open transactions would move.
+pub(super) const MAX_PENDING_BYTES: usize = 2 << 20;
 pub(crate) const MAX_METADATA_BYTES: usize = 4096;
 pub(crate) const MAX_POINTERS_PER_REQUEST: usize = 100_000;
 /// A request must fit in a shard's queue, and with its answer in a message between nodes.

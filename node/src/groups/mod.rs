@@ -6,6 +6,7 @@
 //! - `group` is one group's membership by the classic protocol, `consumers` by the consumer
 //!   protocol, and `protocol` by either. `coordinator` is all the groups of a shard with their
 //!   pointers. All are pure: time is an argument, and they return what to do.
+//! - `transactions` coordinates Kafka's transactions on the same shards.
 //! - `ledger` is what the shard replicates.
 //! - `leases` says which worker has which partition, `docket` holds their decisions until they are
 //!   delivered, and `outputs` hands those to the relay.
@@ -25,10 +26,13 @@ mod protocol;
 mod shard;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use asof_proto::TopicId;
 
 pub(crate) use self::{coordinator::non_empty, shard::Shard};
+
+pub(crate) use self::transactions::{Described, MarkerOrder, Transactor};
 
 /// The internal topic whose partitions are the shards.
 pub(crate) const TOPIC: TopicId = TopicId(1);

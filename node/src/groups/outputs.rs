@@ -53,6 +53,7 @@ impl Node {
                 biased;
                 () = shard.replica.stopped() => {}
                 () = node.attend_lanes(&shard) => {}
+                () = node.attend_markers(&shard) => {}
             }
         });
     }

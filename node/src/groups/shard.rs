@@ -15,6 +15,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use asof_log::Term;
@@ -25,12 +26,13 @@ use asof_proto::{
 use asof_raft::{Bug, Command, Host, Members, NoQuorum, Replica, ReplicaId};
 use prost::Message;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
-    time::{Instant, sleep_until, timeout_at},
+    sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Caller,
+    Caller, MarkerOrder,
     coordinator::{Coordinator, Moment, Work},
     ledger::{DECISION_DISCOUNT, ShardMachine},
     limits::{MAX_FOLDED_BYTES, MAX_REQUEST_BYTES},
@@ -51,8 +53,12 @@ const REQUEST_BYTES: usize = 1 << 10;
 const ENTRY_BYTES: usize = 2 << 20;
 /// The log is folded once it weighs this much, and twice as much as the state.
 const FOLD_BYTES: usize = 256 << 10;
+/// A leader whose round failed takes over again this soon, since timers and markers wait for it.
+const RESUME_DELAY: Duration = Duration::from_millis(250);
 
 type Reply = oneshot::Sender<Result<Answer, Refusal>>;
+/// With what is cancelled when the order passes to another coordinator.
+type Order = (MarkerOrder, CancellationToken);
 
 struct Waiting {
     call: Call,
@@ -68,6 +74,8 @@ pub(crate) struct Shard {
     pub(super) machine: Arc<ShardMachine>,
     queue: mpsc::UnboundedSender<Waiting>,
     room: Arc<Semaphore>,
+    /// At most one for each transactional id, in each tenure.
+    orders: Mutex<mpsc::UnboundedReceiver<Order>>,
 }
 
 impl Call {
@@ -84,19 +92,27 @@ impl Shard {
         group: GroupId,
         founders: &[ReplicaId],
     ) -> Self {
+        let (ordered, orders) = mpsc::unbounded_channel();
         let machine = Arc::new(ShardMachine::default());
         let members = Members::new(founders.iter().copied(), []);
         let preference = founders.iter().map(|founder| founder.node).collect();
         let replica = host.open(group, &members, preference, machine.clone());
         let (queue, arrivals) = mpsc::unbounded_channel();
         let task = Task {
+            ordered,
             host: host.clone(),
             replica: replica.clone(),
             catalog,
             machine: machine.clone(),
         };
         host.spawn(task.run(arrivals));
-        Self { replica, machine, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }
+        Self {
+            replica,
+            machine,
+            queue,
+            orders: Mutex::new(orders),
+            room: Arc::new(Semaphore::new(QUEUE_BYTES)),
+        }
     }
 
     /// Shows `visit` each group's committed pointers, without a quorum check.
@@ -109,6 +125,16 @@ impl Shard {
                 .map(|(&(topic, partition), at)| (GroupId { topic, partition }, Offset(at.offset)));
             visit(name, &mut pointers);
         }
+    }
+
+    /// The next markers that this replica, as coordinator, wants written.
+    pub(crate) async fn next_order(&self) -> Option<Order> {
+        self.orders.lock().await.recv().await
+    }
+
+    /// The mark for an enlistment in a transaction that is about to be asked for.
+    pub(crate) fn endings(&self) -> u64 {
+        self.machine.0.lock().ledger.transactions.endings.count()
     }
 
     pub(crate) async fn call(&self, call: Call, deadline: Deadline) -> Result<Answer, CallError> {
@@ -150,9 +176,12 @@ struct Tenure {
     callers_seen: u64,
     /// The version of the catalog that was last searched for deleted topics.
     swept: Option<u64>,
+    /// Stops the markers that were ordered in it.
+    over: DropGuard,
 }
 
 struct Task {
+    ordered: mpsc::UnboundedSender<Order>,
     host: Host,
     replica: Replica,
     catalog: Arc<Catalog>,
@@ -166,7 +195,9 @@ impl Task {
         let mut tenure: Option<Tenure> = None;
         loop {
             let mut arrived = Vec::new();
-            let wake_at = tenure.as_ref().and_then(|tenure| tenure.coordinator.wake_at());
+            let wake_at = tenure.as_ref().and_then(|Tenure { coordinator, .. }| {
+                coordinator.wake_at().into_iter().chain(coordinator.agenda.wake_at()).min()
+            });
             let timer = async {
                 match wake_at {
                     Some(at) => sleep_until(at).await,
@@ -181,6 +212,7 @@ impl Task {
                 _ = catalog.changed(), if tenure.is_some() => {}
                 // A new leader starts its members' sessions without waiting to be asked anything.
                 _ = routes.changed(), if tenure.is_none() => {}
+                () = sleep(RESUME_DELAY), if tenure.is_none() && self.replica.leading().is_some() => {}
             }
             let mut waiting = VecDeque::from(arrived);
             tenure = self.serve(tenure, &mut waiting).await.ok();
@@ -212,6 +244,10 @@ impl Task {
         while tenure.coordinator.handle_timeout(now) {
             self.flush_if_large(&mut tenure).await?;
         }
+        while tenure.coordinator.agenda.wake_at().is_some_and(|at| at <= now) {
+            tenure.coordinator.handle_transaction_timeout(self.moment());
+            self.flush_if_large(&mut tenure).await?;
+        }
         self.sweep(&mut tenure);
         self.flush(&mut tenure).await?;
         Ok(tenure)
@@ -224,7 +260,16 @@ impl Task {
         coordinator.catalog = Some(self.catalog.clone());
         let bugs = [Bug::DecideAnyWindow, Bug::DecideWhenFenced, Bug::MisplacedLineage];
         coordinator.bug = bugs.into_iter().find(|bug| bug.is_planted(self.host.env()));
-        Ok(Tenure { term, coordinator, callers: BTreeMap::new(), callers_seen: 0, swept: None })
+        coordinator.resume_transactions(self.moment());
+        let over = CancellationToken::new().drop_guard();
+        Ok(Tenure {
+            term,
+            coordinator,
+            over,
+            callers: BTreeMap::new(),
+            callers_seen: 0,
+            swept: None,
+        })
     }
 
     fn admit(&self, tenure: &mut Tenure, request: Waiting) {
@@ -233,13 +278,16 @@ impl Task {
         if reply.is_closed() || now >= admit_by || is_taken.swap(true, Ordering::AcqRel) {
             return drop(reply.send(Err(no_quorum(NoQuorum::Unconfirmed))));
         }
-        let env = self.host.env();
-        let nonce = u128::from(env.random()) << 64 | u128::from(env.random());
         tenure.callers_seen += 1;
         let caller = Caller(tenure.callers_seen);
         tenure.callers.insert(caller, reply);
-        let moment = Moment { now, wall_clock_ms: env.wall_clock_ms(), nonce };
-        tenure.coordinator.handle(moment, caller, call);
+        tenure.coordinator.handle(self.moment(), caller, call);
+    }
+
+    fn moment(&self) -> Moment {
+        let env = self.host.env();
+        let nonce = u128::from(env.random()) << 64 | u128::from(env.random());
+        Moment { now: Instant::now(), wall_clock_ms: env.wall_clock_ms(), nonce }
     }
 
     /// Drops the pointers into deleted topics.
@@ -264,7 +312,7 @@ impl Task {
 
     /// Commits the changes so far, then sends the answers so far.
     async fn flush(&self, tenure: &mut Tenure) -> Result<(), NoQuorum> {
-        let Work { changes, answers, .. } = std::mem::take(&mut tenure.coordinator.work);
+        let Work { changes, answers, markers, .. } = std::mem::take(&mut tenure.coordinator.work);
         let (kept, owed) = (tenure.coordinator.state_bytes(), tenure.coordinator.owed_bytes());
         let fold_at = FOLD_BYTES.max(2 * (kept + owed / DECISION_DISCOUNT)) as u64;
         let fits = owed == 0 || kept + owed <= MAX_FOLDED_BYTES;
@@ -275,6 +323,9 @@ impl Task {
             let proposal =
                 self.replica.propose(tenure.term, Command::new(body.into(), None)).await?;
             proposal.committed().await.ok_or(NoQuorum::Unconfirmed)?;
+        }
+        for order in markers {
+            drop(self.ordered.send((order, tenure.over.token().clone())));
         }
         for (caller, answer) in answers {
             if let Some(reply) = tenure.callers.remove(&caller) {

@@ -9,14 +9,15 @@
 use asof_kafka::{ApiKey, ErrorCode, Uuid, api_versions, describe_cluster, find_coordinator};
 use asof_proto::{GroupId, NodeId, v1::Reason};
 
-use super::{Door, each, errors::Failure, produce::NO_TRANSACTIONS};
+use super::{Door, each, errors::Failure};
 use crate::{CallError, service::Deadline};
 
 /// No node has this id.
 pub(super) const SINGLE_BROKER: i32 = 0;
 /// Kafka's names for what is served, each with its level. Clients choose protocols by them.
-const FEATURES: &[(&str, i16)] = &[("group.version", 1)];
+const FEATURES: &[(&str, i16)] = &[("group.version", 1), ("transaction.version", 2)];
 const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
 /// How long a node that is starting keeps a client waiting, before sending it elsewhere.
@@ -175,11 +176,15 @@ impl Door {
     }
 
     async fn coordinator(&self, key: &str, key_type: i8) -> Result<Broker, Failure> {
-        if key_type != GROUP_KEY {
-            return Err(Failure::new(ErrorCode::INVALID_REQUEST, NO_TRANSACTIONS));
-        }
         let unavailable = |why: String| Failure::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, why);
-        let node = Box::pin(self.node.group_coordinator(&self.caller, key, 0)).await;
+        let node = match key_type {
+            GROUP_KEY => Box::pin(self.node.group_coordinator(&self.caller, key, 0)).await,
+            TRANSACTION_KEY => Box::pin(self.node.transaction_coordinator(&self.caller, key)).await,
+            _ => {
+                let message = "only groups and transactions have coordinators";
+                return Err(Failure::new(ErrorCode::INVALID_REQUEST, message));
+            }
+        };
         let id = self.broker_id(node.map_err(|error| match error {
             CallError::Refused(refusal) if refusal.reason() == Reason::Denied => {
                 Failure::of_group(refusal.into())

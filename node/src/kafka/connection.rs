@@ -198,10 +198,6 @@ impl Door {
                         encode(header, &$response)
                     })*
                     AnyRequest::Produce(_) => return Err("a produce request is out of turn".into()),
-                    AnyRequest::AddPartitionsToTxn(_)
-                    | AnyRequest::AddOffsetsToTxn(_)
-                    | AnyRequest::EndTxn(_)
-                    | AnyRequest::TxnOffsetCommit(_) => return Err("no transaction is open".into()),
                 }
             };
         }
@@ -209,7 +205,11 @@ impl Door {
             ApiVersions(r) => versions(ErrorCode::NONE),
             Metadata(r) => door.metadata(r, version).await?,
             DescribeCluster(r) => door.describe_cluster(r).await?,
-            InitProducerId(r) => door.init_producer_id(r),
+            InitProducerId(r) => door.init_producer_id(r, version).await,
+            AddPartitionsToTxn(r) => door.add_partitions_to_txn(r, version).await,
+            AddOffsetsToTxn(r) => door.add_offsets_to_txn(r, version).await,
+            TxnOffsetCommit(r) => door.txn_offset_commit(r, version).await,
+            EndTxn(r) => door.end_txn(r, version).await,
             Fetch(r) => door.fetch_at(r, version, reader).await,
             ListOffsets(r) => door.list_offsets(r, version).await,
             OffsetForLeaderEpoch(r) => door.offset_for_leader_epoch(r).await,
@@ -238,8 +238,8 @@ impl Door {
             AlterPartitionReassignments(r) => door.alter_reassignments(r).await,
             ListPartitionReassignments(r) => door.list_reassignments(r).await,
             DescribeProducers(r) => door.describe_producers(r).await,
-            DescribeTransactions(r) => door.describe_transactions(r),
-            ListTransactions(r) => super::operations::list_transactions(r),
+            DescribeTransactions(r) => door.describe_transactions(r).await,
+            ListTransactions(r) => door.list_transactions(r).await,
             SaslHandshake(r) => handshake_out_of_turn(),
             SaslAuthenticate(r) => token_out_of_turn(),
             DescribeAcls(r) => door.describe_acls(r).await,

@@ -64,6 +64,11 @@ fn code(refusal: &Refusal, unavailable: ErrorCode, invalid: ErrorCode) -> ErrorC
         Reason::Immutable | Reason::Undelivered => ErrorCode::POLICY_VIOLATION,
         Reason::HeldByCut => ErrorCode::POLICY_VIOLATION,
         Reason::UnknownCut | Reason::CutExists => invalid,
+        Reason::TransactionState => ErrorCode::INVALID_TXN_STATE,
+        Reason::UnknownTransactionalId => ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+        Reason::TransactionTimeout => ErrorCode::INVALID_TRANSACTION_TIMEOUT,
+        Reason::TransactionEnding | Reason::TransactionUnchecked => unavailable,
+        Reason::TooManyTransactions => ErrorCode::POLICY_VIOLATION,
         Reason::InvalidTimestamp => ErrorCode::INVALID_TIMESTAMP,
         // The connection is closed at its next request, and logging in again says why.
         Reason::Unauthenticated => unavailable,

@@ -1,10 +1,10 @@
-//! Fetch. There are no sessions, and every committed record is stable.
+//! Fetch. There are no sessions.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use asof_kafka::{
     ErrorCode,
-    fetch::{PartitionResponse, Request, Response, TopicResponse},
+    fetch::{AbortedTransaction, PartitionResponse, Request, Response, TopicResponse},
 };
 use asof_proto::{Offset, batch::Batch};
 use bytes::Bytes;
@@ -12,12 +12,13 @@ use bytes::Bytes;
 use super::{Door, errors::Failure};
 use crate::{
     access::Operation,
+    partition::View,
     service::{Deadline, Fetched, Fetcher, Limits, Want},
 };
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(300);
-const READ_COMMITTED: i8 = 1;
+pub(super) const READ_COMMITTED: i8 = 1;
 /// The session epochs of a request that lists all its partitions.
 const FULL_FETCH_EPOCHS: [i32; 2] = [-1, 0];
 
@@ -60,6 +61,11 @@ impl Door {
             min_bytes: count(request.min_bytes),
             max_bytes: count(request.max_bytes).min(MAX_RESPONSE_BYTES),
             max_wait: if may_wait { max_wait } else { Duration::ZERO },
+            view: if request.isolation_level == READ_COMMITTED {
+                View::Stable
+            } else {
+                View::Whole
+            },
         };
         let mut fetched = self.node.fetch(&self.caller, fetcher, wants, limits).await.into_iter();
         let mut outcomes =
@@ -73,8 +79,8 @@ impl Door {
                     Err(refusal) => refused(Failure::of_partition(refusal).code),
                 };
                 response.partition_index = asked.partition;
-                response.aborted_transactions =
-                    (request.isolation_level == READ_COMMITTED).then(Vec::new);
+                response.aborted_transactions = (limits.view == View::Stable)
+                    .then(|| response.aborted_transactions.take().unwrap_or_default());
                 response
             });
             let (partitions, topic_id) = (partitions.collect(), topic.topic_id);
@@ -85,14 +91,22 @@ impl Door {
 
     /// A frozen partition's end is -1, which is Kafka's "unknown". With nothing to serve, the
     /// client is sent to look for a leader, unless there is nowhere else for it to go.
-    fn served(&self, Fetched { batches, start, end }: Fetched) -> PartitionResponse {
+    fn served(&self, fetched: Fetched) -> PartitionResponse {
+        let Fetched { batches, start, end, stable, aborted } = fetched;
         if end.is_none() && batches.is_empty() && !self.options.is_single_address {
             return refused(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }
+        // Their order matters to KafkaJS, which takes up at most one for each record.
+        let aborted = aborted.iter().map(|it| AbortedTransaction {
+            producer_id: it.producer,
+            first_offset: it.first.cast_signed(),
+        });
+        let last_stable_offset = end.map_or(-1, |_| stable.0.cast_signed());
         let end = end.map_or(-1, |end| end.0.cast_signed());
         PartitionResponse {
             high_watermark: end,
-            last_stable_offset: end,
+            last_stable_offset,
+            aborted_transactions: Some(aborted.collect()),
             log_start_offset: start.0.cast_signed(),
             records: Some(join(&batches)),
             ..PartitionResponse::default()

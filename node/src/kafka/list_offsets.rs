@@ -9,7 +9,7 @@ use asof_proto::{
     v1::{Refusal, TrimRequest},
 };
 
-use super::{Door, each, errors::Failure, repeated, timeout_ms};
+use super::{Door, each, errors::Failure, fetch::READ_COMMITTED, repeated, timeout_ms};
 use crate::{
     access::Operation,
     service::{Dated, Deadline, Topics},
@@ -39,6 +39,7 @@ impl Door {
         let keys: Vec<_> = asked.iter().map(|&(name, p)| (name, p.partition_index)).collect();
         let twice = &repeated(keys.iter().copied());
         let known = &self.node.look_up(&self.caller, Operation::Describe, keys, deadline).await;
+        let is_stable = request.isolation_level == READ_COMMITTED;
         let lowest =
             if version < FIRST_VERSION_WITH_MAX_TIMESTAMP { EARLIEST } else { MAX_TIMESTAMP };
         let answers = asked.into_iter().map(|(name, asked)| async move {
@@ -48,7 +49,7 @@ impl Door {
             } else if timestamp < lowest {
                 Err(ErrorCode::UNSUPPORTED_VERSION)
             } else {
-                self.find_offset(known, name, asked, deadline).await.map_err(code)
+                self.find_offset(known, name, asked, is_stable, deadline).await.map_err(code)
             };
             let none = PartitionResponse { partition_index, ..PartitionResponse::default() };
             match found {
@@ -73,11 +74,12 @@ impl Door {
         known: &Topics,
         name: &str,
         asked: &list_offsets::Partition,
+        is_stable: bool,
         deadline: Deadline,
     ) -> Result<Option<(Dated, i32)>, Refusal> {
         let target = known.target(name, asked.partition_index)?;
         let (_, position) = self.node.checked_position(&target, deadline).await?;
-        let end = Offset(position.end);
+        let end = Offset(if is_stable { position.end } else { position.high_watermark() });
         let found = match asked.timestamp {
             LATEST => Some(Dated { offset: end, timestamp: -1 }),
             EARLIEST => Some(Dated { offset: Offset(position.start), timestamp: -1 }),
@@ -108,9 +110,11 @@ impl Door {
             let none = PartitionResponse { partition, ..PartitionResponse::default() };
             match checked.await {
                 Ok(_) if leader_epoch < 0 => none,
-                Ok((_, at)) => {
-                    PartitionResponse { leader_epoch, end_offset: at.end.cast_signed(), ..none }
-                }
+                Ok((_, at)) => PartitionResponse {
+                    leader_epoch,
+                    end_offset: at.high_watermark().cast_signed(),
+                    ..none
+                },
                 Err(refusal) => PartitionResponse { error_code: code(refusal), ..none },
             }
         });

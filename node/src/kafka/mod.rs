@@ -23,6 +23,7 @@ mod produce;
 mod sasl;
 mod topic_ids;
 mod topics;
+mod transactions;
 mod users;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};

@@ -1,35 +1,25 @@
-//! What an operator's tools ask: reassignments, elections, log directories, producers and
-//! transactions.
+//! What an operator's tools ask: reassignments, elections, log directories and producers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use asof_kafka::{
-    ErrorCode, alter_partition_reassignments, describe_log_dirs, describe_producers,
-    describe_transactions, elect_leaders, list_partition_reassignments, list_transactions,
+    ErrorCode, alter_partition_reassignments, describe_log_dirs, describe_producers, elect_leaders,
+    list_partition_reassignments,
 };
 use asof_proto::{
     batch::next_sequence,
     v1::{MovePartitionRequest, Reason, Refusal},
 };
 
-use super::{Door, distinct, each, errors::Failure, timeout_ms};
+use super::{Door, each, errors::Failure, timeout_ms};
 use crate::{
     access::{Operation, Resource},
+    partition::Partition,
     service::{Deadline, Target, view_failed},
     wire::{ProducerRecord, TopicRecord},
 };
 
 const PREFERRED_ELECTION: i8 = 0;
-const TRANSACTION_STATES: [&str; 8] = [
-    "Empty",
-    "Ongoing",
-    "PrepareCommit",
-    "PrepareAbort",
-    "CompleteCommit",
-    "CompleteAbort",
-    "Dead",
-    "PrepareEpochFence",
-];
 
 /// Each topic's partitions, without repeats.
 type Wanted = BTreeMap<String, BTreeSet<i32>>;
@@ -259,14 +249,16 @@ impl Door {
         request: describe_producers::Request,
     ) -> describe_producers::Response {
         use describe_producers::{PartitionResponse, Producer, Response, TopicResponse};
-        let producer = |known: ProducerRecord| Producer {
+        let producer = |held: &Partition, known: ProducerRecord| Producer {
             producer_id: known.id,
             producer_epoch: known.epoch,
             last_sequence: (known.recent.last())
                 .map_or(-1, |batch| next_sequence(batch.sequence, batch.count.saturating_sub(1))),
             last_timestamp: known.last_time_ms,
             coordinator_epoch: -1,
-            current_txn_start_offset: -1,
+            current_txn_start_offset: held
+                .open_transaction(known.id)
+                .map_or(-1, |open| open.first.cast_signed()),
         };
         let mut topics = Vec::new();
         for (name, asked) in
@@ -283,11 +275,14 @@ impl Door {
                     let elsewhere = || Refusal::new(Reason::Busy, "this node has no replica of it");
                     self.node.partition(target.group).ok_or_else(elsewhere)
                 });
-                let (producers, Failure { code: error_code, message: error_message }) = match held {
-                    Ok(held) => (held.producers(), Failure::default()),
-                    Err(refusal) => (Vec::new(), Failure::of_partition(refusal)),
-                };
-                let active_producers = producers.into_iter().map(producer).collect();
+                let (active_producers, Failure { code: error_code, message: error_message }) =
+                    match held {
+                        Ok(held) => {
+                            let known = held.producers().into_iter();
+                            (known.map(|it| producer(&held, it)).collect(), Failure::default())
+                        }
+                        Err(refusal) => (Vec::new(), Failure::of_partition(refusal)),
+                    };
                 PartitionResponse { partition_index, error_code, error_message, active_producers }
             };
             let partitions = asked.into_iter().map(describe).collect();
@@ -295,30 +290,4 @@ impl Door {
         }
         Response { topics, throttle_time_ms: 0 }
     }
-
-    /// No transaction can begin, so none is ever found.
-    pub(super) fn describe_transactions(
-        &self,
-        request: describe_transactions::Request,
-    ) -> describe_transactions::Response {
-        let describe = |transactional_id: String| {
-            let id = Resource::TransactionalId(&transactional_id);
-            let error_code = match self.node.authorize(&self.caller, Operation::Describe, id) {
-                Ok(()) => ErrorCode::TRANSACTIONAL_ID_NOT_FOUND,
-                Err(refusal) => of_cluster(refusal).code,
-            };
-            describe_transactions::Transaction { error_code, transactional_id, ..<_>::default() }
-        };
-        let transaction_states =
-            distinct(request.transactional_ids).into_iter().map(describe).collect();
-        describe_transactions::Response { transaction_states, throttle_time_ms: 0 }
-    }
-}
-
-pub(super) fn list_transactions(
-    request: list_transactions::Request,
-) -> list_transactions::Response {
-    let mut unknown_state_filters = request.state_filters;
-    unknown_state_filters.retain(|state| !TRANSACTION_STATES.contains(&state.as_str()));
-    list_transactions::Response { unknown_state_filters, ..<_>::default() }
 }

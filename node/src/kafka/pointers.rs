@@ -92,15 +92,18 @@ impl Door {
         version: i16,
     ) -> offset_fetch::Response {
         use offset_fetch::{Group, GroupResponse, Request, Response};
-        let Request { group_id, topics, mut groups, .. } = request;
+        let Request { group_id, topics, mut groups, require_stable } = request;
         if version >= 8 {
             let mut seen = std::collections::BTreeSet::new();
             groups.retain(|group| seen.insert(group.group_id.clone()));
-            let fetches = groups.into_iter().map(|group| Box::pin(self.pointers(group, version)));
+            let fetches = groups
+                .into_iter()
+                .map(|group| Box::pin(self.pointers(group, version, require_stable)));
             return Response { groups: each(fetches.collect()).await, ..Response::default() };
         }
-        let GroupResponse { topics, error_code, .. } =
-            self.pointers(Group { group_id, topics, ..Group::default() }, version).await;
+        let GroupResponse { topics, error_code, .. } = self
+            .pointers(Group { group_id, topics, ..Group::default() }, version, require_stable)
+            .await;
         Response { topics, error_code, ..Response::default() }
     }
 
@@ -108,6 +111,7 @@ impl Door {
         &self,
         group: offset_fetch::Group,
         version: i16,
+        require_stable: bool,
     ) -> offset_fetch::GroupResponse {
         use offset_fetch::{GroupResponse, PartitionResponse, TopicResponse};
         if group.member_id.is_some() || group.member_epoch >= 0 {
@@ -144,13 +148,26 @@ impl Door {
             pointers = asked.iter().map(blank).collect();
         }
         let topics = pointers.chunk_by(|a, b| a.topic == b.topic).map(|pointers| {
-            let partitions = pointers.iter().map(|pointer| PartitionResponse {
-                partition_index: pointer.partition.cast_signed(),
-                committed_offset: pointer.offset.map_or(-1, u64::cast_signed),
-                committed_leader_epoch: pointer.leader_epoch.unwrap_or(-1),
-                metadata: Some(pointer.metadata.clone()),
-                error_code: pointer.objection.as_ref().map_or(error_code, |o| objected(Some(o))),
-            });
+            let partitions =
+                pointers.iter().map(|pointer| match pointer.pending && require_stable {
+                    true => PartitionResponse {
+                        partition_index: pointer.partition.cast_signed(),
+                        committed_offset: -1,
+                        metadata: Some(String::new()),
+                        error_code: ErrorCode::UNSTABLE_OFFSET_COMMIT,
+                        ..PartitionResponse::default()
+                    },
+                    false => PartitionResponse {
+                        partition_index: pointer.partition.cast_signed(),
+                        committed_offset: pointer.offset.map_or(-1, u64::cast_signed),
+                        committed_leader_epoch: pointer.leader_epoch.unwrap_or(-1),
+                        metadata: Some(pointer.metadata.clone()),
+                        error_code: pointer
+                            .objection
+                            .as_ref()
+                            .map_or(error_code, |o| objected(Some(o))),
+                    },
+                });
             TopicResponse { name: pointers[0].topic.clone(), partitions: partitions.collect() }
         });
         GroupResponse { topics: topics.collect(), group_id: group.group_id, error_code }

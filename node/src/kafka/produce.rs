@@ -16,7 +16,7 @@ use bytes::Bytes;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Door, errors::Failure, timeout_ms};
+use super::{Door, errors::Failure, timeout_ms, transactions::ABORTABLE_PRODUCE};
 use crate::{
     CallError,
     access::Operation,
@@ -26,7 +26,6 @@ use crate::{
 /// Ids from here up belong to native producers, whose sequence rules are stricter.
 const PRODUCER_IDS: u64 = 1 << 62;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
-pub(super) const NO_TRANSACTIONS: &str = "transactions are not supported";
 
 enum Part {
     Refused(Failure),
@@ -54,11 +53,11 @@ impl Door {
         let left = if is_awaited { left.clone() } else { CancellationToken::new() };
         let allowed = if !(-1..=1).contains(&acks) {
             Err(Failure::new(ErrorCode::INVALID_REQUIRED_ACKS, "acks must be -1, 0 or 1"))
-        } else if transactional_id.is_some() {
-            Err(Failure::new(ErrorCode::INVALID_REQUEST, NO_TRANSACTIONS))
         } else {
             Ok(())
         };
+        let transaction =
+            transactional_id.map(|id| (Arc::<str>::from(id), version > ABORTABLE_PRODUCE));
         let wanted = (topic_data.iter())
             .flat_map(|t| t.partition_data.iter().map(|p| (t.name.as_str(), p.index)));
         let known =
@@ -71,16 +70,19 @@ impl Door {
             for partition in topic.partition_data {
                 let append = allowed.clone().and_then(|()| {
                     let target = known.target(&topic.name, partition.index);
-                    Ok(Append {
-                        target: target.map_err(Failure::of_partition)?,
-                        topic: record.clone().map_err(Failure::of_partition)?,
-                        batch: one_batch(partition.records.unwrap_or_default(), version)?,
-                        deadline,
-                        is_awaited,
-                    })
+                    let target = target.map_err(Failure::of_partition)?;
+                    let topic = record.clone().map_err(Failure::of_partition)?;
+                    let batch = one_batch(partition.records.unwrap_or_default(), version)?;
+                    let transaction = transaction.clone().filter(|_| batch.is_transactional());
+                    if batch.is_transactional() && transaction.is_none() {
+                        let code = ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+                        return Err(Failure::new(code, "the request has no transactional id"));
+                    }
+                    let batch = batch.into_bytes();
+                    Ok(Append { target, topic, batch, deadline, is_awaited, transaction })
                 });
                 let part = match append {
-                    Ok(append) => self.start(append, lanes, left.clone()).await,
+                    Ok(append) => self.start(append, version, lanes, left.clone()).await,
                     Err(failure) => Part::Refused(failure),
                 };
                 parts.push((partition.index, part));
@@ -90,7 +92,13 @@ impl Door {
         Production { topics, is_awaited }
     }
 
-    async fn start(&self, append: Append, lanes: &mut Lanes, left: CancellationToken) -> Part {
+    async fn start(
+        &self,
+        append: Append,
+        version: i16,
+        lanes: &mut Lanes,
+        left: CancellationToken,
+    ) -> Part {
         let (bytes, held) = (append.batch.clone(), self.node.partition(append.target.group));
         let outcome = Box::pin(self.node.append_in_order(&self.caller, lanes, append).await);
         Part::Running(tokio::spawn(async move {
@@ -107,7 +115,7 @@ impl Door {
                 },
                 Err(error) => PartitionResponse {
                     record_errors: record_errors(&error),
-                    ..failed(explain(error, bytes))
+                    ..failed(explain(error, bytes, version))
                 },
             };
             let log_start_offset = held.map_or(-1, |held| held.position().start.0.cast_signed());
@@ -116,12 +124,13 @@ impl Door {
     }
 
     /// A producer that asks again gets a new id, as in Kafka when it has no transactional id.
-    pub(super) fn init_producer_id(
+    pub(super) async fn init_producer_id(
         &self,
         request: init_producer_id::Request,
+        version: i16,
     ) -> init_producer_id::Response {
-        let (error_code, producer_id, producer_epoch) = match request.transactional_id {
-            Some(_) => (ErrorCode::INVALID_REQUEST, -1, -1),
+        let (error_code, producer_id, producer_epoch) = match &request.transactional_id {
+            Some(id) => return self.init_transactions(id, &request, version).await,
             None if let Err(refusal) = self.node.authorize_producer(&self.caller) => {
                 (Failure::of_group(refusal.into()).code, -1, -1)
             }
@@ -173,23 +182,27 @@ fn record_errors(error: &CallError) -> Vec<RecordError> {
 }
 
 /// Checks what Kafka has codes of its own for.
-fn one_batch(records: Bytes, version: i16) -> Result<Bytes, Failure> {
+fn one_batch(records: Bytes, version: i16) -> Result<Batch, Failure> {
     match Batch::parse(records) {
         Ok(b) if b.compression() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD => {
             Err(Failure::new(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7"))
         }
-        Ok(batch) => Ok(batch.into_bytes()),
+        Ok(batch) => Ok(batch),
         Err(error) => Err(Failure::new(ErrorCode::INVALID_RECORD, error)),
     }
 }
 
 /// Kafka tells damage on the way, which a retry may cure, from a batch that was made wrong.
-fn explain(error: CallError, records: Bytes) -> Failure {
+fn explain(error: CallError, records: Bytes, version: i16) -> Failure {
     if matches!(&error, CallError::Refused(refusal) if refusal.reason() == Reason::CorruptBatch)
         && let Err(damage @ BatchError::Checksum { .. }) =
             Batch::parse(records).and_then(|batch| batch.verify_checksum())
     {
         return Failure::new(ErrorCode::CORRUPT_MESSAGE, damage);
     }
-    Failure::of_partition(error)
+    let mut failure = Failure::of_partition(error);
+    if failure.code == ErrorCode::INVALID_TXN_STATE && version == ABORTABLE_PRODUCE {
+        failure.code = ErrorCode::TRANSACTION_ABORTABLE;
+    }
+    failure
 }

@@ -21,6 +21,7 @@ const DELIVERED: u8 = 5;
 const FENCE: u8 = 6;
 const BEGIN_AT: u8 = 7;
 const CLAIM: u8 = 8;
+const UNOPENED: u8 = 14;
 const HEADER_BYTES: usize = 9;
 
 pub(super) enum Action {
@@ -36,6 +37,8 @@ pub(super) enum Action {
     Fence(u64),
     /// The log starts and ends here, if it ends at 0.
     BeginAt(Offset),
+    /// This transaction has ended without being open here.
+    Unopened { producer: i64, serial: u64 },
     /// This is now the latest claim.
     Claim(Claim),
 }
@@ -113,6 +116,14 @@ pub(super) fn claim(time_ms: i64, claim: Claim) -> Vec<u8> {
     body
 }
 
+pub(super) fn unopened(time_ms: i64, producer: i64, serial: u64) -> Vec<u8> {
+    let mut body = vec![UNOPENED];
+    body.put_i64(time_ms);
+    body.put_i64(producer);
+    body.put_u64(serial);
+    body
+}
+
 /// The leader's time, and what the entry does.
 pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
     let (kind, time_ms) = (body.try_get_u8()?, body.try_get_i64()?);
@@ -129,6 +140,7 @@ pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
         FENCE => Action::Fence(body.try_get_u64()?),
         BEGIN_AT => Action::BeginAt(Offset(body.try_get_u64()?)),
         CLAIM => Action::Claim(Claim::decode(body)?),
+        UNOPENED => Action::Unopened { producer: body.try_get_i64()?, serial: body.try_get_u64()? },
         SEAL => Action::Seal { producer: body.try_get_i64()?, epoch: body.try_get_i16()? },
         TRIM => Action::Trim(Offset(body.try_get_u64()?)),
         _ => return Err(io::Error::other(format!("an entry of a newer release, type {kind}"))),

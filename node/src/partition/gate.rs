@@ -37,6 +37,7 @@ use crate::{
     relay::Progress,
     service::CallError,
     wire::{ClaimChange, Condition, Note, note, reply},
+    wire::{Enlistment, TransactionMarker},
 };
 
 /// An entry takes no more batches once it is this large.
@@ -51,6 +52,8 @@ pub(crate) enum Write {
         /// The revision of the topic under which it was validated.
         revision: u64,
         note: Option<Box<note::Kind>>,
+        /// For a batch that may open its transaction here.
+        enlistment: Option<Enlistment>,
         condition: Option<Box<Condition>>,
     },
     Claim(ClaimChange),
@@ -71,6 +74,8 @@ pub(crate) enum Write {
     },
     /// Put records back at their old offsets.
     Fill(Fill),
+    /// End a transaction.
+    Marker(TransactionMarker),
     /// Drop the log before the start.
     Fold,
 }
@@ -251,6 +256,11 @@ impl Gate {
                     let senders = vec![(sender, reply::Kind::Filled(tip.end.0))];
                     return Some(Draft { command, senders });
                 }
+                Write::Marker(marker) => {
+                    let command = tip.draft_marker(marker, term, time_ms).ok()?;
+                    let senders = vec![(sender, reply::Kind::Done(<_>::default()))];
+                    return Some(Draft { command, senders });
+                }
                 Write::Batch { .. } | Write::Fold => return None,
             };
             tip.finish(time_ms);
@@ -269,7 +279,15 @@ impl Gate {
         let (mut senders, mut notes) = (Vec::with_capacity(count), Vec::new());
         for Waiting { write, sender } in waiting.drain(..count) {
             let (
-                Write::Batch { batch, max_timestamp, mark, revision, mut note, condition },
+                Write::Batch {
+                    batch,
+                    max_timestamp,
+                    mark,
+                    revision,
+                    enlistment,
+                    mut note,
+                    condition,
+                },
                 Some(sender),
             ) = (write, sender.admit())
             else {
@@ -301,15 +319,24 @@ impl Gate {
                 sender.answer(turn_away(verdict, self.ledger.position.borrow().mark));
                 continue;
             }
-            // What was admitted elsewhere cannot be taken back: deliveries, and markers.
-            let is_owed =
-                batch.is_control() || matches!(note.as_deref(), Some(note::Kind::Receipt(_)));
+            // What was admitted elsewhere cannot be taken back: deliveries.
+            let is_owed = matches!(note.as_deref(), Some(note::Kind::Receipt(_)));
             if !is_owed && tip.unmet(condition).is_some_and(|unmet| !self.overlooks(&unmet)) {
                 sender.answer(Answer::Unmet(tip.mark + u64::from(!senders.is_empty())));
                 continue;
             }
+            let began = match tip.transactions.judge(&batch, enlistment) {
+                Ok(began) => began,
+                Err(refusal) => {
+                    // From committed state: the tip's endings may never commit.
+                    let endings = || self.ledger.state.lock().transactions.endings.count();
+                    sender.refuse(Refusal { mark: refusal.mark.map(|_| endings()), ..refusal });
+                    continue;
+                }
+            };
             let offset = tip.add(batch.stamp(), batch.count(), batch.bytes().len(), time_ms);
-            for kind in note.map(|kind| *kind).into_iter().chain(attempt.note()) {
+            // A transaction's note comes before the intent that it holds back.
+            for kind in began.into_iter().chain(note.map(|kind| *kind)).chain(attempt.note()) {
                 tip.note(&kind, offset..tip.end);
                 notes.push(Note { batch: senders.len() as u32, kind: Some(kind) });
             }

@@ -3,14 +3,17 @@
 //! Invariant: readers see applied entries only, and each of those starts at the offset where
 //! the one before it ended.
 
+mod aborts;
 mod command;
 mod condition;
+mod endings;
 mod fill;
 mod gate;
 mod notes;
 mod sizes;
 mod state;
 mod stored;
+mod transactions;
 mod trim;
 
 use std::{io, sync::Arc};
@@ -31,18 +34,21 @@ use tokio::{
 };
 
 pub use self::stored::stored_batches;
+pub(crate) use self::{
+    aborts::Aborts,
+    endings::{Endings, not_open},
+    fill::Fill,
+    gate::{Write, no_quorum},
+    notes::Intended,
+    state::NOTHING_MISSING,
+    transactions::View,
+};
 use self::{
     command::Action,
     condition::Attempt,
     gate::{Answer, Gate, Sender, Ticket, Waiting},
     state::State,
     trim::LastFold,
-};
-pub(crate) use self::{
-    fill::Fill,
-    gate::{Write, no_quorum},
-    notes::Intended,
-    state::NOTHING_MISSING,
 };
 use crate::{
     relay::Debt,
@@ -58,6 +64,8 @@ const PAGE_BYTES: usize = 1 << 20;
 pub(crate) struct Position {
     pub start: Offset,
     pub end: Offset,
+    /// The last stable offset: where the earliest open transaction began, or else the end.
+    pub stable: Offset,
     pub mark: u64,
     /// How many records the relay is not yet known to have delivered.
     pub owed: u64,
@@ -81,13 +89,23 @@ impl Ledger {
     fn publish(&self, state: &State, index: u64) {
         let State { start, end, mark, .. } = *state;
         let owed = state.outbox.owed();
-        let settled = state.outbox.held_from().unwrap_or(end.0);
+        let stable = state.last_stable();
+        let settled = state.outbox.held_from().unwrap_or(end.0).min(stable.0);
         let claim = state.claim.current();
-        self.position.send_replace(Position { start, end, mark, owed, settled, claim, index });
+        self.position.send_replace(Position {
+            start,
+            end,
+            stable,
+            mark,
+            owed,
+            settled,
+            claim,
+            index,
+        });
     }
 
     fn publish_debt(&self, state: &State) {
-        let debt = state.outbox.debt();
+        let debt = state.stable_debt();
         self.debt.send_if_modified(|known| std::mem::replace(known, debt) != debt);
     }
 }
@@ -123,6 +141,9 @@ impl Machine for Ledger {
             }
             Action::Fence(revision) => state.revision = state.revision.max(revision),
             Action::Claim(claim) => state.claim = claim,
+            Action::Unopened { producer, serial } => {
+                state.transactions.endings.add(producer, serial)
+            }
             Action::BeginAt(at) => state.begin_at(at),
             Action::Trim(before) => _ = state.trim(before),
             Action::Seal { producer, epoch } => drop(state.seal(producer, epoch, 0, time_ms)),
@@ -193,8 +214,16 @@ impl Partition {
 
     /// Waits until the partition is known to be committed as far as `end`.
     pub(crate) async fn wait_for_end(&self, end: Offset) -> Result<(), Unreadable> {
+        self.wait_for(|at| at.end >= end).await
+    }
+
+    /// Waits until the partition is known to have a position that `is_far_enough`.
+    pub(crate) async fn wait_for(
+        &self,
+        is_far_enough: impl FnMut(&Position) -> bool,
+    ) -> Result<(), Unreadable> {
         let mut position = self.ledger.position.subscribe();
-        let reached = async { position.wait_for(|at| at.end >= end).await.map(|at| at.index) };
+        let reached = async { position.wait_for(is_far_enough).await.map(|at| at.index) };
         let is_applied = tokio::select! {
             biased;
             Ok(index) = reached => self.replica.wait_applied(LogIndex(index)).await,

@@ -19,6 +19,8 @@ use asof_proto::{
 };
 
 use super::condition::Attempt;
+use super::transactions::Transactions;
+use crate::wire::OpenTransaction;
 use crate::{
     relay::Inbox,
     wire::{BatchRecord, Claim, Met, Outbox, PartitionCheckpoint, ProducerRecord, Sizes, note},
@@ -60,6 +62,7 @@ pub(super) struct State {
     pub revision: u64,
     pub outbox: Outbox,
     pub inbox: Inbox,
+    pub transactions: Transactions,
     pub claim: Claim,
     /// The latest command whose producer has been forgotten.
     forgotten_through: u64,
@@ -133,6 +136,10 @@ impl State {
         self.end = offset.plus(count);
         if let Some(stamp) = stamp {
             let recent = &mut self.touch(stamp.id, stamp.epoch, time_ms).recent;
+            // A marker has no sequence.
+            if stamp.sequence < 0 {
+                return offset;
+            }
             if recent.len() == PRODUCER_WINDOW {
                 recent.remove(0);
             }
@@ -149,6 +156,12 @@ impl State {
         }
         if let note::Kind::Receipt(receipt) = note {
             self.inbox.add(receipt, offsets.start.0);
+        }
+        if let &note::Kind::Began(began) = note {
+            let (first, outputs_before) = (offsets.start.0, self.outbox.count);
+            self.transactions.begin(OpenTransaction { first, outputs_before, ..began });
+        } else if let note::Kind::Ended(ended) = note {
+            self.transactions.end(ended, offsets.start);
         }
         if let &note::Kind::Met(Met { taken, producer, fingerprint }) = note {
             if let Some(number) = taken {
@@ -188,6 +201,7 @@ impl State {
     pub(super) fn trim(&mut self, before: Offset) -> Offset {
         self.start = self.start.max(before.min(self.trim_limit()));
         self.sizes.trim(self.start, self.end);
+        self.transactions.aborts.forget_before(self.start);
         self.start
     }
 
@@ -236,6 +250,7 @@ impl From<&State> for PartitionCheckpoint {
             revision: state.revision,
             outbox: Some(state.outbox.clone()),
             inbox: state.inbox.save(),
+            transactions: Some(state.transactions.save()),
             claim: Some(state.claim),
         }
     }
@@ -251,6 +266,7 @@ impl From<PartitionCheckpoint> for State {
             revision: saved.revision,
             outbox: saved.outbox.unwrap_or_default(),
             inbox: Inbox::restore(&saved.inbox),
+            transactions: Transactions::restore(saved.transactions.unwrap_or_default()),
             claim: saved.claim.unwrap_or_default(),
             forgotten_through: saved.forgotten_through,
             by_age: saved.producers.iter().map(|p| (p.last_mark, p.id)).collect(),

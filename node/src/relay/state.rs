@@ -91,7 +91,7 @@ impl note::Kind {
         match self {
             Self::Intent(intent) => Some(intent),
             Self::Receipt(receipt) => receipt.onward.as_ref(),
-            Self::Met(_) => None,
+            Self::Met(_) | Self::Began(_) | Self::Ended(_) => None,
         }
     }
 
@@ -99,7 +99,7 @@ impl note::Kind {
         match self {
             Self::Intent(intent) => Some(intent),
             Self::Receipt(receipt) => receipt.onward.as_mut(),
-            Self::Met(_) => None,
+            Self::Met(_) | Self::Began(_) | Self::Ended(_) => None,
         }
     }
 }

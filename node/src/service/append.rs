@@ -21,7 +21,7 @@ use crate::{
     audit::trail_bytes,
     catalog::topic::invalid,
     partition::Write,
-    wire::{self, Condition, TopicRecord, note, reply, request},
+    wire::{self, Condition, Enlistment, TopicRecord, note, reply, request},
 };
 
 /// Appends of one stream that may be unanswered, or answered and not yet read.
@@ -76,6 +76,7 @@ pub(super) struct Prepared {
     /// The revision of the topic whose rules it has met.
     pub revision: u64,
     note: Option<Box<note::Kind>>,
+    pub enlistment: Option<Enlistment>,
     condition: Option<Box<Condition>>,
 }
 
@@ -84,9 +85,13 @@ impl Prepared {
         self.batch.stamp()
     }
 
+    pub(super) fn is_transactional(&self) -> bool {
+        self.batch.is_transactional()
+    }
+
     pub(super) fn into_write(self, mark: u64) -> Write {
-        let Self { batch, max_timestamp, revision, note, condition, .. } = self;
-        Write::Batch { batch, max_timestamp, mark, revision, note, condition }
+        let Self { batch, max_timestamp, revision, enlistment, note, condition, .. } = self;
+        Write::Batch { batch, max_timestamp, mark, enlistment, revision, note, condition }
     }
 }
 
@@ -261,6 +266,24 @@ impl Node {
         asks_for_audit: bool,
         deadline: Deadline,
     ) -> Result<Prepared, Refusal> {
+        let prepared =
+            self.prepare_any(caller, topic, partition, payload, asks_for_audit, deadline).await?;
+        match prepared.is_transactional() {
+            true => Err(invalid("only a Kafka producer can write in a transaction")),
+            false => Ok(prepared),
+        }
+    }
+
+    /// The same, for a batch that may be part of a transaction.
+    pub(super) async fn prepare_any(
+        &self,
+        caller: &Caller,
+        topic: &TopicRecord,
+        partition: u32,
+        payload: Option<Payload>,
+        asks_for_audit: bool,
+        deadline: Deadline,
+    ) -> Result<Prepared, Refusal> {
         let newer = self.ready_for(topic, asks_for_audit, deadline).await?;
         let topic = newer.as_ref().unwrap_or(topic);
         let (batch, survey, stated) = self.validate(topic, payload, deadline).await?;
@@ -287,6 +310,7 @@ impl Node {
             max_timestamp,
             append_time,
             revision: topic.revision,
+            enlistment: None,
             note,
             condition,
         })
@@ -315,8 +339,10 @@ impl Node {
             return Err(Refusal::new(Reason::TooLarge, message));
         }
         let (survey, condition) = self.check_records(topic, &batch, deadline).await?;
-        if batch.is_transactional() || batch.is_control() {
-            return Err(invalid("transactional and control batches are not supported"));
+        if batch.is_control() {
+            return Err(invalid("only the cluster writes control batches"));
+        } else if batch.is_transactional() && batch.stamp().is_none() {
+            return Err(invalid("a transactional batch must name its producer"));
         }
         if batch.stamp().is_some_and(|stamp| stamp.epoch < 0 || stamp.sequence < 0) {
             return Err(invalid("a producer's epoch and sequence must not be negative"));
@@ -328,11 +354,14 @@ impl Node {
 impl From<Write> for request::Kind {
     fn from(write: Write) -> Self {
         match write {
-            Write::Batch { batch, max_timestamp, mark, revision, note, condition } => {
+            Write::Batch { batch, max_timestamp, mark, enlistment, revision, note, condition } => {
                 let (bytes, condition) = (batch.into_bytes(), condition.map(|it| *it));
                 let intent = match note.map(|note| *note) {
-                    // Only the gate makes a note of a condition.
-                    None | Some(note::Kind::Met(_)) => None,
+                    // Only the gate makes notes of conditions and transactions.
+                    None
+                    | Some(note::Kind::Met(_) | note::Kind::Began(_) | note::Kind::Ended(_)) => {
+                        None
+                    }
                     Some(note::Kind::Intent(intent)) => Some(intent),
                     Some(note::Kind::Receipt(receipt)) => {
                         return Self::Deliver(wire::Delivery {
@@ -341,7 +370,15 @@ impl From<Write> for request::Kind {
                         });
                     }
                 };
-                Self::Batch(wire::Batch { bytes, max_timestamp, mark, revision, intent, condition })
+                Self::Batch(wire::Batch {
+                    bytes,
+                    max_timestamp,
+                    mark,
+                    enlistment,
+                    revision,
+                    intent,
+                    condition,
+                })
             }
             Write::Claim(change) => Self::Claim(change),
             Write::Seal { producer, epoch, mark } => {
@@ -350,6 +387,7 @@ impl From<Write> for request::Kind {
             Write::Trim { before, revision } => {
                 Self::Trim(wire::Trim { before: before.0, revision })
             }
+            Write::Marker(marker) => Self::Marker(marker),
             Write::Fence { revision } => Self::Fence(revision),
             Write::Fill(fill) => Self::Fill(fill.into()),
             // Only a leader orders these, of its own gate.

@@ -74,7 +74,15 @@ impl Node {
             batch.zip(receipt).ok_or_else(|| busy("the delivery was damaged between nodes"))?;
         let (max_timestamp, note) = (batch.max_timestamp(), note::Kind::Receipt(receipt));
         let (revision, note) = (u64::MAX, Some(Box::new(note)));
-        let write = Write::Batch { batch, max_timestamp, mark: 0, revision, note, condition: None };
+        let write = Write::Batch {
+            batch,
+            max_timestamp,
+            mark: 0,
+            revision,
+            enlistment: None,
+            note,
+            condition: None,
+        };
         partition.write(write, deadline, memory).await
     }
 

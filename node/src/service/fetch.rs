@@ -5,7 +5,12 @@
 //! will not wait, when the leader changes, and before an offset is called out of range. In
 //! between it follows the commits, so an idle reader costs no traffic.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
 
 use asof_log::Term;
 use asof_proto::{
@@ -22,13 +27,13 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{Deadline, busy, route::Target};
+use super::{Deadline, busy, read::page::Page, route::Target};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
     catalog::topic::unknown_topic,
-    partition::Partition,
-    wire::{self, reply, request},
+    partition::{Partition, View},
+    wire::{self, AbortedTransaction, reply, request},
 };
 
 /// A reader that has not asked for this long may have seen more elsewhere.
@@ -56,6 +61,7 @@ pub(crate) struct Limits {
     pub min_bytes: usize,
     pub max_bytes: usize,
     pub max_wait: Duration,
+    pub view: View,
 }
 
 /// What one partition gave.
@@ -65,6 +71,9 @@ pub(crate) struct Fetched {
     pub start: Offset,
     /// Absent while the partition is frozen.
     pub end: Option<Offset>,
+    pub stable: Offset,
+    /// The aborted transactions of the batches, in the order of their first batches here.
+    pub aborted: Vec<AbortedTransaction>,
 }
 
 /// What one reader has been told, from fetch to fetch.
@@ -73,13 +82,16 @@ pub(crate) struct Fetcher(BTreeMap<GroupId, (Known, Instant)>);
 
 #[derive(Default)]
 struct Known {
+    /// Up to the high watermark.
     range: Range<Offset>,
+    stable: Offset,
+    view: View,
     /// The claim that a quorum last confirmed.
     claim: Option<(NodeId, Term)>,
     /// Follows a holder's position, if this node has no replica.
     remote: Option<watch::Receiver<wire::Position>>,
     /// Batches that were read for the last fetch, and did not fit.
-    ahead: Vec<Batch>,
+    ahead: Page,
 }
 
 struct Slot<'a> {
@@ -89,6 +101,8 @@ struct Slot<'a> {
     known: Known,
     local: Option<Arc<Partition>>,
     batches: Vec<Batch>,
+    /// That of each batch which has one.
+    aborted: Vec<AbortedTransaction>,
     /// Nothing more is read in this fetch.
     is_closed: bool,
     refusal: Option<Refusal>,
@@ -120,13 +134,25 @@ impl Node {
             if asked_at.elapsed() > AWAY || limits.max_wait.is_zero() {
                 known.claim = None;
             }
+            if known.view != limits.view {
+                (known.view, known.ahead) = (limits.view, Page::default());
+            }
             let local = self.readable(group);
             known.remote = match local {
                 Some(_) => None,
                 None => known.remote.or_else(|| Some(self.follow(want.target.clone()))),
             };
             let (batches, is_closed, refusal) = (Vec::new(), false, None);
-            slots.push(Slot { node: self, want, known, local, batches, is_closed, refusal });
+            slots.push(Slot {
+                node: self,
+                want,
+                known,
+                local,
+                batches,
+                aborted: Vec::new(),
+                is_closed,
+                refusal,
+            });
         }
 
         let max_bytes = limits.max_bytes.min(allowance);
@@ -156,11 +182,14 @@ impl Node {
         fetcher.0.retain(|_, (_, asked_at)| now - *asked_at < FORGET_AFTER);
         let earlier = fetcher.0.values_mut().map(|(known, _)| known);
         let all = slots.iter_mut().map(|slot| &mut slot.known).chain(earlier);
-        let with_pages = all.filter(|known| !known.ahead.is_empty());
-        with_pages.skip(PAGES_AHEAD).for_each(|known| known.ahead = Vec::new());
-        let finish = |Slot { want, known, batches, refusal, .. }| {
+        let with_pages = all.filter(|known| !known.ahead.batches.is_empty());
+        with_pages.skip(PAGES_AHEAD).for_each(|known| known.ahead = Page::default());
+        let finish = |Slot { want, known, batches, mut aborted, refusal, .. }| {
+            let mut seen = BTreeSet::new();
+            aborted.retain(|it| seen.insert(it.first));
             let end = known.claim.map(|_| known.range.end);
-            let fetched = Fetched { batches, start: known.range.start, end };
+            let fetched =
+                Fetched { batches, start: known.range.start, end, stable: known.stable, aborted };
             fetcher.0.insert(want.target.group, (known, now));
             // After the wait, so that no record written since a right was taken away is served.
             self.authorize(caller, Operation::Read, Resource::Topic(&want.target.topic))?;
@@ -175,69 +204,45 @@ impl Node {
         let node = self.clone();
         self.host.spawn(async move {
             while !sender.is_closed() {
-                let end = sender.borrow().end;
-                let question = request::Kind::AwaitEnd(end + 1);
+                let end = sender.borrow().high_watermark();
+                // Below level 2 there are no transactions, so the two ends do not differ.
+                let question = match node.host.level() < 2 {
+                    true => request::Kind::AwaitEnd(end + 1),
+                    false => request::Kind::AwaitHighWatermark(end + 1),
+                };
                 match node.ask_holders(&target, question, Deadline::after_ms(0)).await {
-                    Ok(reply::Kind::Position(at)) if at.end >= end => drop(sender.send(at)),
+                    Ok(reply::Kind::Position(at)) if at.high_watermark() >= end => {
+                        drop(sender.send(at))
+                    }
                     _ => sleep(WATCH_RETRY_DELAY).await,
                 }
             }
         });
         receiver
     }
-
-    /// Committed batches from `offset` on: from this node's replica if it has them, or else
-    /// from the leader or any other holder.
-    pub(super) async fn page_from_any(
-        &self,
-        target: &Target,
-        offset: Offset,
-        deadline: Deadline,
-    ) -> Result<Vec<Batch>, Refusal> {
-        let mut page = Err(self.frozen(target));
-        if let Some(held) = self.partition(target.group).filter(|p| offset < p.position().end) {
-            page = self.local_page(&held, offset, &mut None).await.map(|(batches, _)| batches);
-        }
-        let leader = self.host.leader(target.group);
-        let mut others = self.holders_up(target);
-        others.retain(|&node| node != self.id());
-        others.sort_by_key(|&node| Some(node) != leader);
-        for node in others {
-            match &page {
-                Ok(batches) if !batches.is_empty() => break,
-                Err(refusal) if refusal.reason() == Reason::OutOfRange => break,
-                _ => {}
-            }
-            let answer = self.ask(node, target.group, request::Kind::Page(offset.0), deadline);
-            page = answer.await.and_then(intact);
-        }
-        page
-    }
 }
 
-/// A replica's position, once its end has reached `end` or a moment has passed.
-pub(super) async fn await_end(partition: &Partition, end: Offset) -> Result<reply::Kind, Refusal> {
-    if let Ok(Err(removed)) = timeout(WATCH_INTERVAL, partition.wait_for_end(end)).await {
+/// A replica's position, once its end in `view` has reached `end` or a moment has passed.
+pub(super) async fn await_end(
+    partition: &Partition,
+    end: Offset,
+    view: View,
+) -> Result<reply::Kind, Refusal> {
+    let reached = partition.wait_for(|at| view.end_of(at) >= end);
+    if let Ok(Err(removed)) = timeout(WATCH_INTERVAL, reached).await {
         return Err(busy(removed.to_string()));
     }
     let at = partition.position();
-    let position = wire::Position { start: at.start.0, end: at.end.0, ..Default::default() };
+    let unstable = at.end.0 - at.stable.0;
+    let position =
+        wire::Position { start: at.start.0, end: at.stable.0, unstable, ..Default::default() };
     Ok(reply::Kind::Position(position))
-}
-
-fn intact(answer: reply::Kind) -> Result<Vec<Batch>, Refusal> {
-    let reply::Kind::Page(page) = answer else {
-        return Err(busy("another node's answer could not be understood"));
-    };
-    let parse = |bytes| Batch::parse(bytes).and_then(|b| b.verify_checksum().map(|()| b));
-    let batches: Result<_, _> = page.batches.into_iter().map(parse).collect();
-    batches.map_err(|error| busy(error.to_string()))
 }
 
 /// Reads up to the ends that are known now, giving earlier slots the budget first.
 async fn read(slots: &mut [Slot<'_>], budget: &mut Budget) {
     while !budget.is_spent {
-        let behind = slots.iter_mut().filter(|s| !s.is_closed && s.want.offset < s.known.range.end);
+        let behind = slots.iter_mut().filter(|s| !s.is_closed && s.want.offset < s.end());
         let pages: Vec<_> = behind.map(Slot::page).collect();
         if pages.is_empty() {
             return;
@@ -247,7 +252,7 @@ async fn read(slots: &mut [Slot<'_>], budget: &mut Budget) {
             && let Some((slot, page)) = pages.next().await
         {
             match page {
-                Ok(batches) => slot.take(batches, budget),
+                Ok(page) => slot.take(page, budget),
                 Err(refusal) => slot.fail(refusal),
             }
         }
@@ -255,7 +260,17 @@ async fn read(slots: &mut [Slot<'_>], budget: &mut Budget) {
 }
 
 impl Slot<'_> {
-    fn learn(&mut self, start: Offset, end: Offset) {
+    /// How far this reader may read.
+    fn end(&self) -> Offset {
+        self.node.bounding(self.known.view).end(self.known.stable, self.known.range.end)
+    }
+
+    fn learn_remote(&mut self, at: wire::Position) {
+        self.learn(Offset(at.start), Offset(at.end), Offset(at.high_watermark()));
+    }
+
+    fn learn(&mut self, start: Offset, stable: Offset, end: Offset) {
+        self.known.stable = self.known.stable.max(stable);
         let range = &mut self.known.range;
         *range = range.start.max(start)..range.end.max(end);
         if self.want.offset < self.known.range.start {
@@ -271,9 +286,9 @@ impl Slot<'_> {
     /// Takes in what has changed, and says whether a quorum check is due.
     fn update(&mut self) -> bool {
         if let Some(at) = self.local.as_ref().map(|partition| partition.position()) {
-            self.learn(at.start, at.end);
+            self.learn(at.start, at.stable, at.end);
         } else if let Some(at) = self.known.remote.as_ref().map(|remote| *remote.borrow()) {
-            self.learn(Offset(at.start), Offset(at.end));
+            self.learn_remote(at);
         }
         let claim = self.node.host.leader_and_term(self.want.target.group);
         if claim != self.known.claim || self.want.offset > self.known.range.end {
@@ -287,24 +302,28 @@ impl Slot<'_> {
         let deadline = Deadline::after_ms(CHECK_TIMEOUT_MS);
         if let Ok((_, at)) = self.node.checked_position(&self.want.target, deadline).await {
             self.known.claim = claim;
-            self.learn(Offset(at.start), Offset(at.end));
+            self.learn_remote(at);
             if self.want.offset > self.known.range.end {
                 self.fail(self.out_of_range());
             }
         }
     }
 
-    async fn page(&mut self) -> (&mut Self, Result<Vec<Batch>, Refusal>) {
+    async fn page(&mut self) -> (&mut Self, Result<Page, Refusal>) {
         let Want { target, offset, .. } = &self.want;
         let ahead = std::mem::take(&mut self.known.ahead);
-        let page = match ahead.first().is_some_and(|next| next.base_offset() == *offset) {
+        let page = match ahead.batches.first().is_some_and(|next| next.base_offset() == *offset) {
             true => Ok(ahead),
-            false => self.node.page_from_any(target, *offset, Deadline::after_ms(0)).await,
+            false => {
+                self.node
+                    .view_from_any(target, *offset, self.known.view, Deadline::after_ms(0))
+                    .await
+            }
         };
         (self, page)
     }
 
-    fn take(&mut self, batches: Vec<Batch>, budget: &mut Budget) {
+    fn take(&mut self, Page { batches, aborts, end }: Page, budget: &mut Budget) {
         self.is_closed = true;
         let mut batches = batches.into_iter();
         while let Some(batch) = batches.next() {
@@ -313,7 +332,8 @@ impl Slot<'_> {
                 budget.is_spent = budget.taken_bytes + bytes > budget.max_bytes;
                 if budget.is_spent || bytes > self.want.max_bytes {
                     self.is_closed = true;
-                    self.known.ahead = [batch].into_iter().chain(batches).collect();
+                    let batches = [batch].into_iter().chain(batches).collect();
+                    self.known.ahead = Page { batches, aborts, end };
                     return;
                 }
             }
@@ -321,6 +341,10 @@ impl Slot<'_> {
             self.want.max_bytes = self.want.max_bytes.saturating_sub(bytes);
             self.want.offset = batch.end_offset();
             self.known.range.end = self.known.range.end.max(batch.end_offset());
+            if self.known.view != View::Whole {
+                self.known.stable = self.known.stable.max(batch.end_offset());
+            }
+            self.aborted.extend(aborts.find(&batch));
             // Another page is worth reading only if a batch like this one would fit.
             self.is_closed = bytes > self.want.max_bytes;
             self.batches.push(batch);
@@ -342,10 +366,14 @@ impl Slot<'_> {
 
     /// Resolves when there is something to read, or the replica has gone.
     async fn arrival(&mut self) {
-        let offset = self.want.offset;
+        let (offset, view) = (self.want.offset, self.node.bounding(self.known.view));
         let is_there = match (&self.local, &mut self.known.remote) {
-            (Some(partition), _) => partition.wait_for_end(offset.plus(1)).await.is_ok(),
-            (None, Some(remote)) => remote.wait_for(|at| at.end > offset.0).await.is_ok(),
+            (Some(held), _) => held.wait_for(|at| view.end_of(at) > offset).await.is_ok(),
+            (None, Some(remote)) => {
+                let end =
+                    |at: &wire::Position| view.end(Offset(at.end), Offset(at.high_watermark()));
+                remote.wait_for(|at| end(at) > offset).await.is_ok()
+            }
             (None, None) => false,
         };
         if !is_there {

@@ -16,6 +16,7 @@ use crate::{
     Node,
     access::{Caller, Operation, Resource},
     catalog::topic::{check_name, unknown_topic},
+    partition::View,
     wire::{self, TopicRecord, reply, request},
 };
 
@@ -171,10 +172,11 @@ impl Node {
         };
         // Retention may have passed it since it was found.
         let moved = || busy("the log's start moved during the search");
-        let batches = self.page_from_any(target, offset, deadline).await.map_err(|refusal| {
-            if refusal.reason() == Reason::OutOfRange { moved() } else { refusal }
-        })?;
-        let records = batches.first().and_then(|batch| batch.records().ok());
+        let page =
+            self.view_from_any(target, offset, View::Whole, deadline).await.map_err(|refusal| {
+                if refusal.reason() == Reason::OutOfRange { moved() } else { refusal }
+            })?;
+        let records = page.batches.first().and_then(|batch| batch.records().ok());
         let record = records.into_iter().flatten().flatten().find(|(at, _)| *at == offset);
         Ok(Some(Dated { offset, timestamp: record.ok_or_else(moved)?.1.timestamp }))
     }

@@ -173,6 +173,8 @@ pub(crate) struct Append {
     pub deadline: Deadline,
     /// Whether its sender waits for the outcome. If not, it gets one attempt.
     pub is_awaited: bool,
+    /// For a transactional batch: its transactional id, and whether it speaks transactions v2.
+    pub transaction: Option<(Arc<str>, bool)>,
 }
 
 impl Node {
@@ -207,32 +209,55 @@ impl Node {
     async fn persist(
         &self,
         caller: &Caller,
-        Append { topic, target, batch, deadline, is_awaited }: Append,
+        Append { topic, target, batch, deadline, is_awaited, transaction }: Append,
         mut memory: OwnedSemaphorePermit,
         place: &Place,
     ) -> Result<Committed, CallError> {
         self.authorize(caller, Operation::Write, Resource::Topic(&topic.name))?;
+        if let Some((id, _)) = &transaction {
+            self.authorize_transactor(caller, id)?;
+        }
         let prepare = async |topic: &TopicRecord| {
             let payload = Some(Payload::Batch(batch.clone()));
-            self.prepare(caller, topic, target.group.partition, payload, false, deadline).await
+            let partition = target.group.partition;
+            match &transaction {
+                Some(_) => {
+                    self.prepare_any(caller, topic, partition, payload, false, deadline).await
+                }
+                None => self.prepare(caller, topic, partition, payload, false, deadline).await,
+            }
         };
         let mut batch = prepare(&topic).await?;
         let hold_until = deadline.refuse_at.min(Instant::now() + HOLD_LIMIT);
         let mut routes = self.host.watch_routes();
-        let (mut doubt, mut mark) = (None, 0);
+        let (mut doubt, mut mark, mut asked) = (None, 0, None);
         loop {
             // An attempt takes the batch's memory with it. Waiting for more could mean waiting
             // for those behind it, so later attempts are bounded by the sender's window alone.
             let share = memory.split(memory.num_permits()).ok_or_else(overloaded)?;
-            let (write, append_time) = (batch.clone().into_write(mark), batch.append_time);
-            let error = match self.write(&target, write, deadline, share, place.turn()).await {
+            let (mut attempt, append_time) = (batch.clone(), batch.append_time);
+            let written = async {
+                if let Some(((id, is_v2), stamp)) = transaction.as_ref().zip(attempt.stamp()) {
+                    let word = self.enlist_batch((id, *is_v2), stamp, &target, asked, deadline);
+                    attempt.enlistment = Box::pin(word).await?;
+                }
+                self.write(&target, attempt.into_write(mark), deadline, share, place.turn()).await
+            };
+            let error = match written.await {
                 Ok(reply::Kind::Committed(at)) => return Ok(Committed { append_time, ..at }),
                 Ok(_) => return Err(unexpected()),
                 Err(error) => error,
             };
+            let mut delay = RETRY_DELAY;
             let may_pass = match &error {
                 CallError::Refused(refusal) => match refusal.reason() {
-                    Reason::Frozen | Reason::Busy => true,
+                    Reason::Frozen | Reason::Busy | Reason::TransactionEnding => true,
+                    Reason::TransactionUnchecked => {
+                        if asked.replace(refusal.mark()).is_none() {
+                            delay = Duration::ZERO;
+                        }
+                        true
+                    }
                     // The missing batch may be about to be tried again.
                     Reason::OutOfSequence if place.has_predecessor() => true,
                     // Or there is none, and the partition has never seen the producer.
@@ -251,7 +276,7 @@ impl Node {
                 return Err(error);
             }
             place.step_back();
-            drop(timeout(RETRY_DELAY, routes.changed()).await);
+            drop(timeout(delay, routes.changed()).await);
             let is_in_order = deadline.within(place.may_retry()).await == Some(true);
             let is_deleted = self.catalog.is_deleted(target.group.topic).unwrap_or(false);
             if !is_in_order || is_deleted || Instant::now() > hold_until {

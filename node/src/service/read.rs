@@ -4,7 +4,9 @@
 //! question about the present (where is the end? is this offset beyond it?) needs a quorum.
 //! A read is pulled by its reader, so a slow one holds a page and no more.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
+pub(super) mod page;
+
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use asof_log::LogIndex;
 use asof_proto::{
@@ -21,21 +23,15 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use prost::Message;
-use tokio::time::timeout;
 
-use super::{
-    Deadline, busy,
-    route::{Target, out_of_range},
-};
+use self::page::IDLE_INTERVAL;
+use super::{Deadline, busy, route::Target};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    partition::{Partition, Position, unreadable},
     wire::{self, reply, request},
 };
 
-/// How long a reader with nothing to read goes without a response.
-const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 /// A response stops growing at this size, well below the 4 MiB that gRPC clients accept.
 const RESPONSE_BYTES: usize = 1 << 20;
 const CONCURRENT_CHECKS: usize = 1024;
@@ -146,10 +142,10 @@ impl Node {
         Ok(stream::iter([Ok(first)]).chain(rest).boxed())
     }
 
-    /// The offsets known to be committed and retained, here or else on a node that holds them.
+    /// The offsets known to be stable and retained, here or else on a node that holds them.
     pub(crate) async fn known_range(&self, target: &Target, deadline: Deadline) -> Range<Offset> {
         if let Some(position) = self.readable(target.group).map(|held| held.position()) {
-            return position.start..position.end;
+            return position.start..position.stable;
         }
         match self.ask_holders(target, request::Kind::Page(u64::MAX), deadline).await {
             Ok(reply::Kind::Page(page)) => Offset(page.start)..Offset(page.end),
@@ -176,45 +172,6 @@ impl Node {
             }
         }
         answer
-    }
-
-    /// Batches from `offset` on, waiting a moment for some, and the committed end. The
-    /// highest offset asks for the end alone.
-    pub(super) async fn local_page(
-        &self,
-        partition: &Partition,
-        offset: Offset,
-        cursor: &mut Option<LogIndex>,
-    ) -> Result<(Vec<Batch>, Offset), Refusal> {
-        let refusal = |error| unreadable(&error, Some(offset));
-        let mut batches = Vec::new();
-        let is_committed = offset < partition.position().end;
-        if offset.0 < u64::MAX {
-            let arrived = timeout(IDLE_INTERVAL, partition.wait_for_end(offset.plus(1))).await;
-            if arrived.is_ok()
-                || is_committed
-                || asof_raft::Bug::ServeUncommitted.is_planted(self.host.env())
-            {
-                arrived.unwrap_or(Ok(())).map_err(refusal)?;
-                batches = partition.page(offset, cursor).await.map_err(refusal)?;
-            }
-        }
-        let Position { start, end, .. } = partition.position();
-        if offset < start {
-            return Err(out_of_range("the partition", offset, start.0, end.0));
-        }
-        if batches.is_empty() && offset.0 < u64::MAX && partition.is_stuck() {
-            let cause = "an entry is damaged, and no reachable replica has an intact copy";
-            return Err(Refusal::new(
-                Reason::Damaged,
-                format!("cannot read at offset {offset}: {cause}"),
-            ));
-        }
-        // The log has skipped ahead, and the entry that moves the start is still to come.
-        if batches.first().map_or(is_committed, |first| first.base_offset() > offset) {
-            return Err(busy("this replica is catching up"));
-        }
-        Ok((batches, end))
     }
 }
 
@@ -256,8 +213,8 @@ impl Ends<'_> {
         if offset < known.start {
             return Err(self.target.out_of_range(offset, known.start.0, known.end.0));
         }
-        let wire::Position { start, end, .. } = self.position().await?;
-        match (start..=end).contains(&offset.0) {
+        let position @ wire::Position { start, end, .. } = self.position().await?;
+        match (start..=position.high_watermark()).contains(&offset.0) {
             true => Ok(offset),
             false => Err(self.target.out_of_range(offset, start, end)),
         }

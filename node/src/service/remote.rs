@@ -17,7 +17,7 @@ use super::{CallError, Deadline, busy, fetch::await_end, route::Target};
 use crate::{
     Node,
     catalog::topic::invalid,
-    partition::{Partition, Write, no_quorum, unreadable},
+    partition::{Partition, View, Write, no_quorum, unreadable},
     wire::{self, note, reply, request::Kind},
 };
 
@@ -154,6 +154,7 @@ impl Node {
                 mark,
                 revision,
                 intent,
+                enlistment,
                 condition,
             }) => {
                 let memory = self.memory.try_reserve(bytes.len())?;
@@ -162,7 +163,15 @@ impl Node {
                     .map_err(|_| busy("the batch was damaged between nodes"))?;
                 let note = intent.map(|intent| Box::new(note::Kind::Intent(intent)));
                 let condition = condition.map(Box::new);
-                let write = Write::Batch { batch, max_timestamp, mark, revision, note, condition };
+                let write = Write::Batch {
+                    batch,
+                    max_timestamp,
+                    mark,
+                    revision,
+                    enlistment,
+                    note,
+                    condition,
+                };
                 self.held(group)?.write(write, deadline, memory).await
             }
             Kind::Seal(wire::Seal { producer, epoch, mark }) => {
@@ -191,14 +200,14 @@ impl Node {
                 Ok(reply::Kind::Done(wire::Empty {}))
             }
             Kind::Page(offset) => {
-                let partition = self.held(group)?;
-                let (batches, end) = self.local_page(&partition, Offset(offset), &mut None).await?;
-                let batches = batches.into_iter().map(Batch::into_bytes).collect();
-                Ok(reply::Kind::Page(wire::Page {
-                    batches,
-                    end: end.0,
-                    start: partition.position().start.0,
-                }))
+                Ok(self.page_for_peer(&*self.held(group)?, offset, View::Committed).await?)
+            }
+            Kind::StoredPage(wire::StoredPage { offset, is_stable }) => {
+                let view = if is_stable { View::Stable } else { View::Whole };
+                Ok(self.page_for_peer(&*self.held(group)?, offset, view).await?)
+            }
+            Kind::Marker(marker) => {
+                self.order(&self.held(group)?, Write::Marker(marker), deadline).await
             }
             Kind::FindTime(wire::FindTime { timestamp, min_end }) => {
                 let partition = self.held(group)?;
@@ -212,7 +221,12 @@ impl Node {
                     found.map_err(|error| unreadable(&error, None))?.map(|offset| offset.0);
                 Ok(reply::Kind::Found(wire::Found { offset }))
             }
-            Kind::AwaitEnd(end) => Ok(await_end(&*self.held(group)?, Offset(end)).await?),
+            Kind::AwaitEnd(end) => {
+                Ok(await_end(&*self.held(group)?, Offset(end), View::Committed).await?)
+            }
+            Kind::AwaitHighWatermark(end) => {
+                Ok(await_end(&*self.held(group)?, Offset(end), View::Whole).await?)
+            }
             Kind::Report(_) => Ok(reply::Kind::Report(self.report())),
             Kind::Verify(id) => Ok(reply::Kind::Verification(self.verification(id).await)),
         }
@@ -233,9 +247,11 @@ impl Node {
         let checked = async { deadline.within(replica?.barrier()).await?.ok() };
         let index = checked.await.ok_or_else(|| no_quorum(NoQuorum::Unconfirmed))?;
         let position = partition.map(|partition| partition.position()).unwrap_or_default();
-        let (start, end, owed) = (position.start.0, position.end.0, position.owed);
+        let (start, end, owed) = (position.start.0, position.stable.0, position.owed);
+        let unstable = position.end.0 - end;
         Ok(wire::Position {
             index: index.0,
+            unstable,
             start,
             end,
             owed,

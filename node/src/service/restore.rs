@@ -145,9 +145,11 @@ fn validate(bytes: Bytes) -> Result<(Vec<Batch>, i64), BatchError> {
     for batch in Batch::split(bytes) {
         let batch = batch?;
         max_timestamp = max_timestamp.max(batch.validate_sparse()?);
-        if batch.is_transactional() || batch.is_control() {
-            return Err(BatchError::Malformed("transactions are not supported"));
+        if batch.is_control() {
+            return Err(BatchError::Malformed("a transaction's marker is restored as a gap"));
         }
+        // A backup holds only those that committed.
+        let batch = if batch.is_transactional() { batch.outside_transaction() } else { batch };
         batches.push(if batch.stamp().is_some() { batch.with_stamp(NO_PRODUCER) } else { batch });
     }
     Ok((batches, max_timestamp))

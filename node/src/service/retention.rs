@@ -47,7 +47,7 @@ impl Node {
         topic.check_not_cut()?;
         let (_, position) = self.checked_position(&target, deadline).await?;
         let before = request.before.unwrap_or(position.end);
-        if before > position.end {
+        if before > position.high_watermark() {
             return Err(target.out_of_range(Offset(before), position.start, position.end).into());
         }
         let trim = request::Kind::Trim(wire::Trim { before, revision: topic.revision });

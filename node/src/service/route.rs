@@ -188,7 +188,7 @@ impl Node {
             )
         };
         Refusal {
-            end: partition.map(|partition| partition.position().end.0),
+            end: partition.map(|partition| partition.position().stable.0),
             ..Refusal::new(Reason::Frozen, format!("{target} is frozen: {cause}"))
         }
     }

@@ -234,7 +234,11 @@ impl Coordinator {
     }
 
     /// Refuses to move or delete a pointer behind the back of its decisions.
-    pub(super) fn check_undecided(&self, group: &str, key: Key) -> Result<(), Objection> {
+    pub(in crate::groups) fn check_undecided(
+        &self,
+        group: &str,
+        key: Key,
+    ) -> Result<(), Objection> {
         if self.ledger.pointer(group, key).is_none_or(|pointer| pointer.decided.is_none()) {
             return Ok(());
         }

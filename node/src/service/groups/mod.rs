@@ -3,6 +3,7 @@
 mod consumers;
 mod door;
 mod pointers;
+mod transactions;
 
 use std::{future::ready, sync::Arc, time::Duration};
 

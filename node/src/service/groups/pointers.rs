@@ -56,10 +56,8 @@ impl Node {
     ) -> Result<v1::CommitResponse, CallError> {
         self.authorize(caller, Operation::Read, Resource::Group(&request.group))?;
         let (group, deadline) = (request.group.clone(), Deadline::after_ms(request.timeout_ms));
-        let topics = self.resolve(caller, Operation::Read, &mut request.pointers, deadline).await?;
-        let check = |pointer| self.check_pointer(&topics, pointer, deadline);
-        let checks = stream::iter(std::mem::take(&mut request.pointers)).map(check);
-        let mut pointers: Vec<_> = checks.buffered(CONCURRENT_CHECKS).boxed().collect().await;
+        let pointers = std::mem::take(&mut request.pointers);
+        let mut pointers = self.checked_pointers(caller, pointers, deadline).await?;
         request.pointers.clone_from(&pointers);
         let ruling = self.ruling(&group, Call::Commit(request), deadline).await?;
         let Some(objection) = ruling.objection else {
@@ -70,6 +68,18 @@ impl Node {
             pointer.objection = Some(objection.clone());
         }
         Ok(v1::CommitResponse { pointers })
+    }
+
+    /// Gives each pointer its topic's id, and an objection unless it may be committed.
+    pub(super) async fn checked_pointers(
+        &self,
+        caller: &Caller,
+        mut pointers: Vec<Pointer>,
+        deadline: Deadline,
+    ) -> Result<Vec<Pointer>, Refusal> {
+        let topics = self.resolve(caller, Operation::Read, &mut pointers, deadline).await?;
+        let check = |pointer| self.check_pointer(&topics, pointer, deadline);
+        Ok(stream::iter(pointers).map(check).buffered(CONCURRENT_CHECKS).boxed().collect().await)
     }
 
     async fn check_pointer(
@@ -109,7 +119,8 @@ impl Node {
         let checked = self.checked_position(target, deadline).await;
         let (_, position) =
             checked.map_err(|why| Objection::new(Ground::Unavailable, why.message))?;
-        if offset.0 > position.end {
+        // A Kafka consumer may have read what is not stable yet.
+        if offset.0 > position.high_watermark() {
             let message =
                 format!("offset {offset} is past the end: {target} ends at {}", position.end);
             return Err(Objection::new(Ground::OutOfRange, message));
