@@ -158,6 +158,7 @@ impl Dev {
             say(format!("  node {id}  {listen:<15}  pid {}", node.pid().unwrap_or_default()));
         }
         say(format!("\nKafka clients: {}", cluster.kafka_addresses().join(",")));
+        say(format!("Console: http://{}/console", first.http_listen));
         say(format!("Schema registry and /metrics: http://{}", first.http_listen));
         let fate = if self.data.is_some() { "kept" } else { "removed" };
         let dir = quoted(first.data.parent().unwrap_or(&first.data).as_os_str());

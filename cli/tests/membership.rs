@@ -275,3 +275,137 @@ fn a_survivor_recovers_from_a_lost_majority_and_fences_it() {
     cluster.kill(&[1]);
     assert_eq!(ok(&cluster, "consume t --group g --to-end").lines(), ["b", "c"]);
 }
+
+#[test]
+fn what_only_the_lost_founders_held_is_refounded_and_they_found_no_second_cluster() {
+    let mut cluster = founded_by(3, 4, |_| String::new());
+    ok(&cluster, "node balance --automatic false");
+    ok(&cluster, "topic create ledger --set immutable=true --set audit.required=true");
+    cluster.asof("produce ledger --timeout 60s").input("a\nb\nc\n").ok();
+    ok(&cluster, "consume ledger --group g --count 2");
+    ok(&cluster, "consume asof.audit --count 3");
+    cluster.launch(&[4]);
+    await_nodes(&cluster, "id", json!([1, 2, 3, 4]));
+    // So that the lost log has a floor.
+    ok(&cluster, "node move ledger 0 --to 3,2,1 --wait");
+    ok(&cluster, "node move asof.audit 0 --to 4 --wait");
+    ok(&cluster, "node refound ledger --yes").says("nothing to refound");
+    cluster.heal();
+    let founded = cluster.grpc(4).status().unwrap().cluster;
+    cluster.stop(&[4]);
+    cluster.kill(&[1, 2, 3]);
+
+    let data = cluster.node(4).spec.data.clone();
+    asof("node recover --lost 1,2,3 --yes --data").arg(&data).ok().says("asof node refound");
+    cluster.launch(&[4]);
+    let plan = eventually("the lost nodes are fenced", || {
+        let plan = run(&cluster, "node refound (groups) --dry-run").lines();
+        if plan.iter().all(|line| !line.contains("alone")) && plan.len() > 1 {
+            Ok(plan)
+        } else {
+            Err(plan)
+        }
+    });
+    assert_eq!(plan.iter().filter(|line| line.contains("has no copy left")).count(), 6);
+    run(&cluster, "node refound (groups)").exits(2).says("--yes");
+    ok(&cluster, "node refound (groups) --yes");
+    ok(&cluster, "consume asof.audit --group g --count 1");
+
+    (1..=3).for_each(|id| cluster.node_mut(id).wipe().unwrap());
+    cluster.launch(&[1]);
+    wait_until("node 4 has called", || cluster.node(1).log_tail(50).contains("existing cluster"));
+    cluster.launch(&[2, 3]);
+    await_nodes(&cluster, "up", json!([true, true, true, true]));
+    assert_eq!(cluster.grpc(1).status().unwrap().cluster, founded);
+    wait_until("the new disks are found blank", || {
+        run(&cluster, "node refound ledger --yes").stderr.contains("Refounded")
+    });
+    let written = cluster.asof("produce ledger --json --timeout 60s").input("d\n").ok();
+    assert_eq!(written.json(), [json!({"partition": 0, "offset": 0})]);
+    let mirrored = ok(&cluster, "consume asof.audit --from 3 --count 1").text().to_owned();
+    assert!(mirrored.contains("ledger"), "a reused offset is mirrored too: {mirrored}");
+
+    ok(&cluster, "node moves --wait");
+    cluster.heal();
+    ok(&cluster, "node drain 4 --wait");
+    ok(&cluster, "node remove 4 --yes");
+    cluster.kill(&[1, 2, 3, 4]);
+    cluster.launch(&[1, 2, 3]);
+    assert_eq!(ok(&cluster, "consume ledger --group g --to-end").lines(), ["d"]);
+    assert_eq!(ok(&cluster, "consume asof.audit --group g --to-end").lines().len(), 3);
+}
+
+#[test]
+fn a_copy_that_is_left_alone_is_never_refounded_and_goes_on_once_it_is_trusted() {
+    let mut cluster = founded_by(3, 5, |_| String::new());
+    ok(&cluster, "node balance --automatic false");
+    ok(&cluster, "topic create t");
+    cluster.asof("produce t --timeout 60s").input("a\nb\n").ok();
+    cluster.launch(&[4, 5]);
+    await_nodes(&cluster, "votes", json!([true, true, true, true, true]));
+    ok(&cluster, "node moves --wait");
+    cluster.heal();
+    cluster.kill(&[2, 3]);
+    // The copy on node 1 never hears of this move, and cannot tell how far it went.
+    ok(&cluster, "node move t 0 --to 1,4,5");
+    let kept = run(&cluster, "node refound t --yes").exits(1);
+    assert!(kept.text().contains("node 1 holds some of it"), "{}", kept.text());
+
+    cluster.stop(&[1]);
+    let data = cluster.node(1).spec.data.clone();
+    let recover = |flags: &str| {
+        asof(&format!("node recover --lost 2,3 --yes {flags} --data")).arg(&data).run()
+    };
+    let fate = |report: Finished| report.lines().into_iter().find(|it| it.starts_with("t/0 "));
+    assert!(fate(recover("").exits(0).says("--trust")).unwrap().contains("is left alone"));
+    cluster.launch(&[1]);
+    ok(&cluster, "topic list");
+    cluster.asof("offsets t --timeout 1s").run().exits(3);
+
+    cluster.stop(&[1]);
+    recover("--trust t/7").exits(1).says("no partition \"t/7\"");
+    assert!(fate(recover("--trust t/0").exits(0)).unwrap().contains("what nodes 1 hold"));
+    cluster.launch(&[1]);
+    cluster.asof("produce t --timeout 60s").input("c\n").ok();
+    wait_until("it has moved", || placement(&cluster, "t") == [BTreeSet::from([1, 4, 5])]);
+    cluster.kill(&[1]);
+    assert_eq!(ok(&cluster, "consume t --until 3").lines(), ["a", "b", "c"]);
+}
+
+/// The nodes see a hosts file of the test's own, and no DNS.
+#[test]
+#[cfg(target_os = "linux")]
+fn names_may_resolve_late_and_then_to_another_address() {
+    let unshare = std::process::Command::new("unshare").args(["-rm", "true"]).status();
+    if !unshare.is_ok_and(|status| status.success()) {
+        return eprintln!("skipped: this user may not make a mount namespace");
+    }
+    let mut cluster = TestCluster::planned(3);
+    let (hosts, switch) = (cluster.dir().join("hosts"), cluster.dir().join("nsswitch.conf"));
+    std::fs::write(&switch, "hosts: files\n").unwrap();
+    std::fs::write(&hosts, "127.0.0.1 node-1 node-2\n").unwrap();
+    let script = r#"mount --bind "$0" /etc/hosts && mount --bind "$1" /etc/nsswitch.conf && shift && exec "$@""#;
+    for node in cluster.nodes_mut() {
+        node.spec.prefix = ["unshare", "-rm", "sh", "-c", script].map(Into::into).into();
+        node.spec.prefix.extend([hosts.clone().into(), switch.clone().into()]);
+        node.spec.peer_listen = None;
+        for (id, address) in &mut node.spec.peers {
+            *address = address.replace("127.0.0.1", &format!("node-{id}"));
+        }
+    }
+    cluster.launch(&[1, 2]);
+    cluster.node_mut(3).start().unwrap();
+    wait_until("node 3 waits for its name", || cluster.node(3).log_tail(5).contains("own name"));
+    wait_until("node 1 cannot find it", || cluster.node(1).log_tail(50).contains("lookup"));
+    std::fs::write(&hosts, "127.0.0.1 node-1 node-2 node-3\n").unwrap();
+    cluster.heal();
+    ok(&cluster, "topic create t");
+
+    cluster.kill(&[3]);
+    std::fs::write(&hosts, "127.0.0.1 node-1 node-2\n127.0.0.2 node-3\n").unwrap();
+    cluster.heal();
+    let old = cluster.node(3).spec.peers[&3].replace("node-3", "127.0.0.1");
+    assert!(std::net::TcpStream::connect(old).is_err(), "it has left its old address");
+    cluster.kill(&[2]);
+    cluster.asof("produce t --timeout 60s").input("by way of node 3\n").ok();
+}

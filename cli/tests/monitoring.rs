@@ -122,7 +122,10 @@ fn metrics_follow_the_cluster_and_are_those_that_its_files_name() {
     assert!(series["asof_sync_duration_seconds_count"] > 0.0);
     assert!(series["asof_disk_free_bytes"] <= series["asof_disk_size_bytes"]);
 
-    let served: BTreeSet<_> = series.keys().map(|it| it.split('{').next().unwrap()).collect();
+    let mut served: BTreeSet<_> = series.keys().map(|it| it.split('{').next().unwrap()).collect();
+    // It has series only with TLS, where the tests of security read it.
+    let page = get(&cluster, 1, "/metrics").1;
+    served.extend(["asof_certificate_expiry_time_seconds"].iter().filter(|it| page.contains(**it)));
     for file in ["deploy/monitoring/alerts.yaml", "deploy/monitoring/dashboard.json"] {
         let named = metric_names(&project_file(file));
         assert!(named.len() > 10, "{named:?}");

@@ -77,7 +77,7 @@ pub use decision::{Decision, DecisionKind, DecisionPage, Origin, Placed, Span};
 pub use error::{Error, Reason, Refusal};
 pub use group::{Group, GroupDescription, GroupMember, GroupProgress, GroupState};
 pub use lineage::{Cause, Decider, Sample, Step, WhyLimits};
-pub use nodes::{Layout, Move, NodeInfo, NodeState};
+pub use nodes::{Layout, Move, NodeInfo, NodeState, Refounding};
 pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
 pub use publisher::{PublishError, Published, Publisher};
 pub use reader::{Batches, Gap, Item, Reader, ReaderBuilder, Start, Stop};

@@ -1,6 +1,8 @@
 //! The cluster's nodes, and moving replicas between them. Invariant: every request here is safe
 //! to send twice, and returns once it is recorded, not once the replicas have moved.
 
+use std::collections::BTreeMap;
+
 use asof_proto::v1;
 
 use crate::{Client, Error, NodeId, Offset};
@@ -81,6 +83,16 @@ pub struct Layout {
     pub balancing: bool,
     /// The most that one node sends to replicas that are moving in. 0: no limit.
     pub move_bytes_per_second: u64,
+}
+
+/// What can be done about a topic's frozen partitions.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Refounding {
+    /// Those of which no copy is left.
+    pub lost: Vec<u32>,
+    /// The others, and why a copy of each may be left.
+    pub kept: BTreeMap<u32, String>,
 }
 
 fn stated(text: String) -> Option<String> {
@@ -181,6 +193,36 @@ impl Client {
             connection.nodes().set_replicas(request).await
         });
         changed.await.map(drop)
+    }
+
+    /// Finds which of `partitions`, or with none named of all a topic's, have no copy left.
+    /// The name `(groups)` stands for the groups' coordinator.
+    pub async fn plan_refounding(
+        &self,
+        topic: &str,
+        partitions: &[u32],
+    ) -> Result<Refounding, Error> {
+        self.ask_refound(topic, partitions, true).await
+    }
+
+    /// Begins those again, empty. Everything that they held is given up for good.
+    pub async fn refound(&self, topic: &str, partitions: &[u32]) -> Result<Refounding, Error> {
+        self.ask_refound(topic, partitions, false).await
+    }
+
+    async fn ask_refound(
+        &self,
+        topic: &str,
+        partitions: &[u32],
+        validate_only: bool,
+    ) -> Result<Refounding, Error> {
+        let answer = self.change(|connection, timeout_ms| async move {
+            let (topic, partitions) = (topic.to_owned(), partitions.to_vec());
+            let request = v1::RefoundRequest { topic, partitions, validate_only, timeout_ms };
+            connection.nodes().refound(request).await
+        });
+        let v1::RefoundResponse { refounded, kept } = answer.await?.into_inner();
+        Ok(Refounding { lost: refounded, kept })
     }
 
     /// Changes [`Layout::balancing`], [`Layout::move_bytes_per_second`], or both.

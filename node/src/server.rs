@@ -292,7 +292,7 @@ impl Server {
         let system = System(certificates.clone());
         match Node::start(host, store, view, Arc::new(system)).await {
             Ok(node) => {
-                node.metrics.watch(metered);
+                node.metrics.watch(metered, certificates.clone());
                 if let Some(admin) = &security.admin {
                     node.require_credentials(admin, security.max_connections_per_user);
                 }

@@ -108,12 +108,14 @@ impl Identity {
         }
     }
 
-    /// The founding that a node without one should record, given the peers it has `met`.
+    /// The founding that a node without one should record, given the peers it has `met`. A cluster
+    /// that it was `called_by` is joined only in place of a new one: a call may be misdirected.
     pub(crate) fn form(
         &self,
         nodes: &BTreeSet<NodeId>,
         met: &BTreeMap<NodeId, Self>,
-        new_cluster: impl FnOnce() -> u64,
+        called_by: Option<Founding>,
+        new_cluster: impl FnOnce() -> Option<u64>,
     ) -> Option<Founding> {
         let mut known = met.values().filter_map(|peer| peer.founding.as_ref());
         if let Some(first) = known.next() {
@@ -121,14 +123,16 @@ impl Identity {
             return known.all(|other| other == first).then(|| first.clone());
         }
         let everyone = || met.values().chain([self]).filter(|it| nodes.contains(&it.replica.node));
-        let founds = nodes.first() == Some(&self.replica.node)
-            && everyone().count() == nodes.len()
-            && everyone().all(|node| !node.veteran);
-        founds.then(|| {
-            let founders: BTreeSet<ReplicaId> = everyone().map(|node| node.replica).collect();
-            let level = everyone().map(|node| node.level).min().unwrap_or(0);
-            Founding { cluster: new_cluster(), founders: founders.into_iter().collect(), level }
-        })
+        if everyone().count() < nodes.len() || !nodes.contains(&self.replica.node) {
+            return None;
+        } else if called_by.is_some() {
+            return called_by;
+        } else if nodes.first() != Some(&self.replica.node) || everyone().any(|it| it.veteran) {
+            return None;
+        }
+        let founders: BTreeSet<ReplicaId> = everyone().map(|node| node.replica).collect();
+        let level = everyone().map(|node| node.level).min().unwrap_or(0);
+        Some(Founding { cluster: new_cluster()?, founders: founders.into_iter().collect(), level })
     }
 
     /// The cluster that most of `nodes` belong to, if this node belongs to another.
@@ -213,7 +217,7 @@ mod tests {
     }
 
     fn form(me: &Identity, peers: &[Identity]) -> Option<Founding> {
-        me.form(&(1..=3).map(NodeId).collect(), &met(peers), || 7)
+        me.form(&(1..=3).map(NodeId).collect(), &met(peers), None, || Some(7))
     }
 
     #[test]
@@ -239,6 +243,18 @@ mod tests {
     fn an_empty_node_joins_the_cluster_that_exists() {
         assert_eq!(form(&empty(1), &[empty(2), member(3, 9)]), member(1, 9).founding);
         assert_eq!(form(&empty(1), &[member(2, 8), member(3, 9)]), None);
+    }
+
+    #[test]
+    fn a_caller_s_cluster_is_joined_only_in_place_of_a_new_one() {
+        let (nodes, existing) = ((1..=3).map(NodeId).collect(), member(4, 9).founding);
+        let form = |peers| empty(1).form(&nodes, &met(peers), existing.clone(), || Some(7));
+        let [all, some, other] =
+            [[empty(2), empty(3)], [empty(2), empty(5)], [empty(2), member(3, 8)]];
+        assert_eq!(form(&all), existing);
+        assert_eq!(form(&some), None);
+        assert_eq!(form(&other), member(3, 8).founding);
+        assert_eq!(empty(1).form(&nodes, &met(&all), None, || None), None, "it is still listening");
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub use identity::{Founding, IdentityError, describe_identity, is_removed};
 pub use members::{Members, ReplicaId};
 pub use peer::{Lane, LinkDown, PeerInfo, grpc};
 pub use plan::Goal;
-pub use recovery::{Placed, Recovery, Revival, replay};
+pub use recovery::{Placed, Recovery, Revival, era, floor_anew, replay};
 pub use replica::{Health, NoQuorum, Proposal, Replica, Unreadable};
 pub use roster::{Contact, LEVEL, PeerAddress, Roster};
 pub use scrub::ScrubProgress;

@@ -29,6 +29,29 @@ use crate::{
 /// More elections than the lost replicas can have held without a survivor's hearing of one.
 const TERM_LEAP: u64 = 1 << 16;
 
+/// A number that never falls along a log, and that rises wherever the log was cut short by a
+/// recovery or begun again. So it tells a position from the same one in the history that was lost.
+pub fn era(term: Term) -> u64 {
+    term.0 / TERM_LEAP
+}
+
+/// Where the log of a refounded group ends at first, given the group's floor so far. It leaps
+/// twice, as the lost log may have been recovered since that floor.
+pub fn floor_anew(floor: Option<LogId>) -> LogId {
+    let term = floor.map_or(0, |floor| floor.term.0) + 2 * TERM_LEAP;
+    LogId { term: Term(term), index: LogIndex(1) }
+}
+
+/// Appends a membership that no leader proposed, to a log that no replica is using.
+pub(crate) async fn impose(log: &GroupLog, id: LogId, members: &Members) -> io::Result<()> {
+    let term = log.vote().map_or(id.term, |vote| vote.term.max(id.term));
+    let vote = Vote { term, node: NodeId(0), incarnation: 0, committed: false };
+    // If either of these fails, so does the append.
+    log.save_vote(vote, Box::new(drop));
+    log.lower_doubt(None, Box::new(drop));
+    durably(|done| log.append(vec![types::membership_entry(id, members)], done)).await
+}
+
 /// A group that a recovery revives.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -187,13 +210,7 @@ impl Recovery {
         for Revival { group, last, members, .. } in &self.revivals {
             let Some(log) = self.store.group(*group) else { continue };
             let id = LogId { term: Term(last.term.0 + TERM_LEAP), index: last.index.next() };
-            let term = log.vote().map_or(id.term, |vote| vote.term.max(id.term));
-            let vote = Vote { term, node: NodeId(0), incarnation: 0, committed: false };
-            let entry = types::membership_entry(id, members);
-            // If either of these fails, so does the append.
-            log.save_vote(vote, Box::new(drop));
-            log.lower_doubt(None, Box::new(drop));
-            changes.push(durably(move |done| log.append(vec![entry], done)));
+            changes.push(async move { impose(&log, id, members).await });
         }
         futures_util::future::try_join_all(changes).await.map(drop)
     }

@@ -4,13 +4,14 @@ use std::{
     fs,
     io::{Read, Write},
     path::Path,
+    time::UNIX_EPOCH,
 };
 
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::{
     doors::handshake,
-    secured::{SECRET, Secured},
+    secured::{ADMIN, SECRET, Secured, password},
     support::{asof, scratch_dir, wait_until},
 };
 
@@ -29,6 +30,14 @@ fn all_show(cluster: &Secured, pem: &[u8]) -> bool {
         let tls = handshake(address, &cluster.tls("ca.crt"), None).unwrap();
         tls.conn.peer_certificates().unwrap()[0] == expected
     })
+}
+
+/// The days that node 1's metrics give a certificate, to the nearest.
+fn days_left(cluster: &Secured, certificate: &str) -> u64 {
+    let (_, page) = cluster.http(1, Some((ADMIN, &password(ADMIN))), "GET /metrics", "");
+    let series = format!("asof_certificate_expiry_time_seconds{{certificate=\"{certificate}\"}} ");
+    let at: u64 = page.lines().find_map(|it| it.strip_prefix(&series)).unwrap().parse().unwrap();
+    (at - UNIX_EPOCH.elapsed().unwrap().as_secs() + 43_200) / 86_400
 }
 
 #[test]
@@ -54,10 +63,13 @@ fn only_nodes_pass_as_nodes_and_certificates_change_without_a_restart() {
         assert!(all_show(&cluster, &old));
     }
 
-    asof("certs").arg(cluster.tls("")).ok();
+    assert_eq!(["clients", "peers"].map(|it| days_left(&cluster, it)), [365, 365]);
+    asof("certs --days 9").arg(cluster.tls("")).ok();
     let new = fs::read(cluster.tls("tls.crt")).unwrap();
     assert_ne!(new, old);
     wait_until("every listener shows the new certificate", || all_show(&cluster, &new));
+    assert_eq!(["clients", "peers"].map(|it| days_left(&cluster, it)), [9, 9]);
+    assert!(days_left(&cluster, "authority") > 365);
     cluster.node_mut(2).restart().unwrap();
     cluster.admin("status --wait").ok();
     let distrustful =

@@ -13,6 +13,7 @@ mod basic;
 mod caller;
 mod config;
 mod door;
+mod expiry;
 mod listener;
 mod login;
 mod quota;

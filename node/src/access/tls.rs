@@ -25,7 +25,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tonic::transport::{self, ClientTlsConfig};
 
-use super::{Identity, PeerTls, Security};
+use super::{Identity, PeerTls, Security, expiry::first_expiry};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -87,6 +87,7 @@ struct Sources {
 struct Current {
     clients: Option<ForClients>,
     peers: Option<ForPeers>,
+    expiries: Vec<(&'static str, u64)>,
 }
 
 impl Sources {
@@ -98,7 +99,11 @@ impl Sources {
 
     fn build(&self, files: &[Vec<u8>]) -> Result<Current, String> {
         let (first, rest) = files.split_at(self.clients.as_ref().map_or(0, |it| it.paths().len()));
+        let files =
+            [("clients", first.first()), ("peers", rest.first()), ("authority", rest.get(2))];
+        let expiry = |(name, pem): (_, Option<&Vec<u8>>)| Some((name, first_expiry(pem?)?));
         Ok(Current {
+            expiries: files.into_iter().filter_map(expiry).collect(),
             clients: self.clients.as_ref().map(|it| it.build(first)).transpose()?,
             peers: self.peers.as_ref().map(|it| it.build(rest)).transpose()?,
         })
@@ -250,6 +255,11 @@ impl Certificates {
             Port::Kafka | Port::Http => current.clients.as_ref()?.others.clone(),
             Port::Peer => current.peers.as_ref()?.acceptor.clone(),
         })
+    }
+
+    /// What each file in use is for, and when the first certificate in it expires.
+    pub(crate) fn expiries(&self) -> Vec<(&'static str, u64)> {
+        self.current.read().expiries.clone()
     }
 
     /// The client's end of TLS, for dialling another node.

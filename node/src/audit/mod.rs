@@ -104,12 +104,13 @@ impl Source for Mirrored {
 }
 
 /// Inflates the batch, and makes each entry only when it is drawn.
-fn entries(Intended { batch, intent, time_ms }: Intended, origin: Origin) -> Outputs {
+fn entries(Intended { batch, intent, time_ms, term }: Intended, origin: Origin) -> Outputs {
     let target = GroupId { topic: TopicId(intent.topic), partition: intent.partition };
     match batch.records() {
         Ok(records) => Box::new(records.map(move |record| {
             let (offset, record) = record.map_err(io::Error::other)?;
-            Ok(Output { position: offset.0, target, record: origin.entry(offset, record, time_ms) })
+            let position = relay::position(term, offset.0);
+            Ok(Output { position, target, record: origin.entry(offset, record, time_ms) })
         })),
         Err(error) => Box::new(std::iter::once(Err(io::Error::other(error)))),
     }

@@ -97,7 +97,7 @@ impl ClusterRecord {
         self.fenced.contains(&Incarnation { node, incarnation })
     }
 
-    fn fence(&mut self, incarnation: Incarnation) {
+    pub(super) fn fence(&mut self, incarnation: Incarnation) {
         if !self.fenced.contains(&incarnation) {
             self.fenced.push(incarnation);
         }
@@ -222,6 +222,12 @@ impl Catalog {
             Kind::Drain(drain) => self.drain(&mut cluster, &drain)?,
             Kind::Remove(remove) => self.remove(&mut cluster, &remove.nodes)?,
             Kind::GiveUp(give_up) => changes = self.give_up(&mut cluster, give_up.lost)?,
+            Kind::Refound(refound) => {
+                let name = refound.partition.clone().unwrap_or_default();
+                let mut topic = self.find(&name)?.ok_or_else(|| unknown_topic(&name.topic))?;
+                cluster.refound(&mut topic, name.partition, &refound)?;
+                changes.push(put(key_of(&topic.name, topic.id), &topic));
+            }
             Kind::Tune(tune) => {
                 cluster.move_rate = tune.move_rate.or(cluster.move_rate);
                 cluster.manual = tune.manual.unwrap_or(cluster.manual);

@@ -8,6 +8,7 @@ mod audit;
 mod cluster;
 pub(crate) mod cuts;
 mod placement;
+mod refound;
 mod restore;
 pub(crate) mod settings;
 pub(crate) mod topic;

@@ -97,6 +97,7 @@ impl Placement {
 
     pub(crate) fn arrive(&mut self, floor: Floor) {
         (self.from, self.strays, self.floor) = (Vec::new(), Vec::new(), Some(floor));
+        self.founder = None;
     }
 }
 

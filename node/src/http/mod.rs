@@ -3,6 +3,7 @@
 //! Invariant: a handler is reached only through a [`Route`] in [`routes::all`], and only with
 //! a whole body of bounded size.
 
+mod console;
 mod listener;
 mod metrics;
 mod probes;

@@ -54,6 +54,7 @@ impl Route {
 pub(super) fn all() -> Vec<Route> {
     let mut routes = Vec::new();
     routes.extend(probes::routes());
+    routes.extend(super::console::routes());
     routes.extend(super::metrics::routes());
     routes.extend(super::registry::routes());
     routes

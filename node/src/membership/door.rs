@@ -51,6 +51,14 @@ impl Nodes for NodesDoor {
         changed(self.0.set_replicas(&Caller::of(request.extensions()), request.into_inner()).await)
     }
 
+    async fn refound(
+        &self,
+        request: Request<v1::RefoundRequest>,
+    ) -> Result<Response<v1::RefoundResponse>, Status> {
+        let (caller, request) = Caller::and(request);
+        Ok(Response::new(self.0.refound(&caller, request).await?))
+    }
+
     async fn set_balancing(&self, request: Request<v1::SetBalancingRequest>) -> Changed {
         changed(self.0.set_balancing(&Caller::of(request.extensions()), request.into_inner()).await)
     }

@@ -16,6 +16,7 @@ mod balancer;
 mod door;
 mod mover;
 mod recover;
+mod refound;
 mod replicas;
 mod roster;
 

@@ -13,7 +13,7 @@ use asof_log::{LogId, Options, RealDisk, Store, WorkerThreads};
 use asof_proto::{GroupId, NodeId};
 use asof_raft::Placed;
 
-use crate::{View, catalog::Catalog, groups, wire::Placement};
+use crate::{View, catalog::Catalog, wire::Placement};
 
 /// A group that has no majority left, and will go on with the replicas that survive.
 #[derive(Clone, Debug)]
@@ -36,8 +36,6 @@ pub struct Recovery {
     pub revived: Vec<Revived>,
     /// The partitions, by topic and number, that only the lost nodes held.
     pub gone: Vec<(String, u32)>,
-    /// The topics of those that cannot be deleted: immutable ones, and the groups' coordinator.
-    pub undeletable: BTreeSet<String>,
     /// The partitions whose copies here are left alone, since they may have moved on.
     pub passed_over: Vec<(String, u32)>,
     /// The partitions that were moving from lost nodes alone, and that are not revived here.
@@ -103,14 +101,10 @@ impl Recovery {
         };
         let revived = plan.revivals().iter().map(name).collect();
         let (mut gone, mut passed_over, mut stranded) = (Vec::new(), Vec::new(), Vec::new());
-        let mut undeletable = BTreeSet::new();
         for (topic, partition) in partitions() {
             let (group, placement) = (topic.group(partition), topic.placement(partition));
             if placement.holders().iter().all(|&it| lost.contains(&NodeId(it))) {
                 gone.push((topic.name.clone(), partition));
-                if group.topic == groups::TOPIC || topic.is_immutable() {
-                    undeletable.insert(topic.name.clone());
-                }
             } else if plan.passed_over().contains(&group) {
                 passed_over.push((topic.name.clone(), partition));
             } else if is_stranded(&placement, lost)
@@ -119,16 +113,7 @@ impl Recovery {
                 stranded.push((topic.name.clone(), partition));
             }
         }
-        Ok(Self {
-            node: plan.node(),
-            revived,
-            gone,
-            undeletable,
-            passed_over,
-            stranded,
-            plan,
-            threads,
-        })
+        Ok(Self { node: plan.node(), revived, gone, passed_over, stranded, plan, threads })
     }
 
     /// Fences the lost nodes, and makes the survivors the voters of every revived group.

@@ -39,7 +39,7 @@ impl Node {
             let current = *version.borrow_and_update();
             let is_fresh = is_replayed && !std::mem::replace(&mut was_replayed, true);
             if let Err(error) = self.reconcile(&mut seen, is_replayed, is_fresh).await {
-                let cause = format!("its view cannot be read: {error}");
+                let cause = format!("its replicas cannot be brought into line with it: {error}");
                 return self.host.fail(Fault::Replica { group: GroupId::METADATA, cause });
             }
             if is_replayed {
@@ -84,6 +84,9 @@ impl Node {
                 })
             };
             for partition in (0..topic.partitions).filter(|p| !is_same(p)) {
+                if is_replayed {
+                    self.refound_here(&topic, partition).await?;
+                }
                 left.extend(self.place_replica(&topic, partition, is_replayed));
                 tokio::task::consume_budget().await;
             }
@@ -137,7 +140,7 @@ impl Node {
         None
     }
 
-    fn let_go(&self, group: GroupId) {
+    pub(super) fn let_go(&self, group: GroupId) {
         self.partitions.write().remove(&group);
         self.shards.write().remove(&group);
         self.set_errand(group, None);

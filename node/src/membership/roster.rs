@@ -28,7 +28,7 @@ pub(super) fn metadata_voters(founding: &Founding) -> Vec<NodeId> {
     founding.founders.iter().take(count).map(|founder| founder.node).collect()
 }
 
-fn incarnation(replica: &ReplicaId) -> Incarnation {
+pub(super) fn incarnation(replica: &ReplicaId) -> Incarnation {
     Incarnation { node: replica.node.0, incarnation: replica.incarnation }
 }
 

@@ -3,23 +3,22 @@
 //! Invariant: a write costs a few counters and one histogram, whatever its topic. All else is
 //! worked out when it is asked for, from one report of each peer, in a bounded number of series.
 
+mod latencies;
 mod page;
 mod scrape;
 
 use std::sync::{Arc, OnceLock};
 
 use asof_log::RealDisk;
-use asof_proto::v1::{Committed, Refusal, append_response::Outcome};
-use prometheus_client::metrics::{
-    counter::Counter,
-    family::Family,
-    histogram::{Histogram, exponential_buckets},
-};
+use asof_proto::v1::{Activity, Committed, Refusal, append_response::Outcome};
+use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::CallError;
+use self::latencies::Latencies;
+use crate::{CallError, access::Certificates};
 
 /// The counts that are kept as things happen.
+#[derive(Default)]
 pub(crate) struct Metrics {
     started_ms: i64,
     committed: Counter,
@@ -28,37 +27,29 @@ pub(crate) struct Metrics {
     refusals: Family<[(&'static str, &'static str); 1], Counter>,
     records: Counter,
     bytes: Counter,
-    commits: Histogram,
+    commits: Latencies,
     disk: OnceLock<MeteredDisk>,
+    certificates: OnceLock<Arc<Certificates>>,
     /// Held during a scrape, so that many at once cannot multiply its cost.
     scraping: Mutex<()>,
 }
 
-/// From a quarter of a millisecond to 16 seconds.
-fn latencies() -> Histogram {
-    Histogram::new(exponential_buckets(0.000_25, 2.0, 17))
-}
-
 impl Metrics {
     pub(crate) fn new(started_ms: i64) -> Self {
-        let (committed, refused, unknown, refusals, records, bytes, disk, scraping) =
-            Default::default();
-        let commits = latencies();
-        Self {
-            started_ms,
-            committed,
-            refused,
-            unknown,
-            refusals,
-            records,
-            bytes,
-            commits,
-            disk,
-            scraping,
+        Self { started_ms, ..Self::default() }
+    }
+
+    pub(crate) fn activity(&self) -> Activity {
+        Activity {
+            records: self.records.get(),
+            bytes: self.bytes.get(),
+            failed_batches: self.refused.get() + self.unknown.get(),
+            commits: self.commits.counts(),
         }
     }
 
-    pub(crate) fn watch(&self, disk: MeteredDisk) {
+    pub(crate) fn watch(&self, disk: MeteredDisk, certificates: Arc<Certificates>) {
+        self.certificates.get_or_init(|| certificates);
         self.disk.get_or_init(|| disk);
     }
 
@@ -96,7 +87,7 @@ impl TimedAppend<'_> {
         self.metrics.committed.inc();
         self.metrics.records.inc_by(committed.count.into());
         self.metrics.bytes.inc_by(self.bytes as u64);
-        self.metrics.commits.observe(self.began.elapsed().as_secs_f64());
+        self.metrics.commits.observe(self.began.elapsed());
     }
 
     fn refused(self, refusal: &Refusal) {
@@ -109,16 +100,13 @@ impl TimedAppend<'_> {
 /// A real disk, and how long its syncs take.
 pub(crate) struct MeteredDisk {
     pub disk: Arc<RealDisk>,
-    syncs: Histogram,
+    syncs: Latencies,
 }
 
 impl MeteredDisk {
     pub(crate) fn new(disk: RealDisk) -> Self {
-        let syncs = latencies();
+        let syncs = Latencies::default();
         let observed = syncs.clone();
-        Self {
-            disk: Arc::new(disk.on_sync(move |took| observed.observe(took.as_secs_f64()))),
-            syncs,
-        }
+        Self { disk: Arc::new(disk.on_sync(move |took| observed.observe(took))), syncs }
     }
 }

@@ -95,6 +95,10 @@ fn add_process(page: &mut Page, metrics: &Metrics) {
     let version = [([env!("CARGO_PKG_VERSION").to_owned()], 1)];
     page.gauges("build_info", "The release that this node runs", ["version"], version);
     page.gauge("start_time_seconds", "When this node started", metrics.started_ms / 1000);
+    let expiries = metrics.certificates.get().into_iter().flat_map(|it| it.expiries());
+    let expiries = expiries.map(|(name, at)| ([name.to_owned()], at));
+    let help = "When a certificate in use expires";
+    page.gauges("certificate_expiry_time_seconds", help, ["certificate"], expiries);
 }
 
 fn add_writes(page: &mut Page, metrics: &Metrics) {

@@ -25,6 +25,7 @@ pub(crate) struct Intended {
     pub intent: Intent,
     /// The leader's time when it was admitted.
     pub time_ms: i64,
+    pub term: asof_log::Term,
 }
 
 impl Partition {
@@ -72,7 +73,12 @@ impl Partition {
                     && let Some(batch) = batches.get(note.batch as usize)
                     && batch.base_offset() >= from
                 {
-                    found.push(Intended { batch: batch.clone(), intent, time_ms });
+                    found.push(Intended {
+                        batch: batch.clone(),
+                        intent,
+                        time_ms,
+                        term: entry.id.term,
+                    });
                 }
             }
         }

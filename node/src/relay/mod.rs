@@ -22,6 +22,7 @@ mod state;
 
 use std::{io, time::Duration};
 
+use asof_log::Term;
 use asof_proto::{GroupId, batch::Record};
 use asof_raft::Replica;
 use tokio::sync::{Semaphore, watch};
@@ -40,6 +41,12 @@ use crate::{
 const SLOTS: usize = 16;
 /// How many of those may be at work on a [`Stretch::is_heavy`].
 const HEAVY_SLOTS: usize = 2;
+
+/// The position that targets know an output by, from its `place` in its source and the term of the
+/// entry that committed it. A recovery reuses places, and its outputs must not pass for repeats.
+pub(crate) fn position(term: Term, place: u64) -> u64 {
+    place.saturating_add(asof_raft::era(term) << 48)
+}
 
 /// A point in a source, and how many outputs lie before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +70,7 @@ impl Debt {
 
 /// One record for one partition. It must fit a batch by itself.
 pub(crate) struct Output {
+    /// See [`position`].
     pub position: u64,
     pub target: GroupId,
     pub record: Record,

@@ -44,6 +44,7 @@ pub(crate) use self::{
     restore::RestoreDoor,
     route::Target,
     schemas::{Draft, SchemasDoor, Verdict},
+    status::group_of,
     verify::Scrubs,
 };
 

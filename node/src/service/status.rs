@@ -23,7 +23,7 @@ const CATCH_UP_ALLOWANCE: Duration = Duration::from_millis(50);
 
 type Reports = BTreeMap<NodeId, wire::Report>;
 
-pub(super) fn group_of(report: &ReplicaReport) -> GroupId {
+pub(crate) fn group_of(report: &ReplicaReport) -> GroupId {
     GroupId { topic: TopicId(report.topic), partition: report.partition }
 }
 
@@ -90,6 +90,7 @@ impl Node {
                 syncs: report.map_or(0, |report| report.syncs),
                 repaired: report.map_or(0, |report| report.repaired),
                 journal_bytes: report.map_or(0, |report| report.journal_bytes),
+                activity: None,
                 node: Some(v1::Node { up: report.is_some(), ..node }),
             }
         };

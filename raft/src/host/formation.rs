@@ -2,11 +2,12 @@
 //!
 //! Invariant: nothing is told to a peer before it is durable.
 
-use std::{collections::BTreeSet, io};
+use std::{collections::BTreeSet, io, time::Duration};
 
 use asof_log::Store;
 use asof_proto::NodeId;
 use prost::Message;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Fault, Host, HostConfig};
 use crate::{
@@ -18,6 +19,9 @@ use crate::{
 
 /// Nodes speak only to nodes with the same number.
 const PROTOCOL: u32 = 1;
+/// How long an empty node listens before it founds a cluster. If it has belonged to one, nodes that
+/// are not among the founders call it at least twice in this time.
+const LISTENING_TIME: Duration = Duration::from_millis(600);
 
 /// When a node learned that the cluster has removed it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +87,12 @@ impl Host {
     pub(super) async fn keep_formed(self) {
         let nodes = &self.state.config.nodes;
         let mut changes = self.state.met.subscribe();
+        let can_be_called = nodes.len() > 1 || !self.contact().own.text.is_empty();
+        let found_at = Instant::now() + if can_be_called { LISTENING_TIME } else { Duration::ZERO };
         loop {
+            let may_found = Instant::now() >= found_at;
+            let called_by = self.state.called_by.lock().clone();
+            let new_cluster = || may_found.then(|| self.env().random());
             let met = changes.borrow_and_update().clone();
             let identity = self.state.identity.borrow().clone();
             let dismissal = *self.state.dismissal.borrow();
@@ -105,7 +114,7 @@ impl Host {
                 if let Some(theirs) = identity.outvoted_by(self.peers().len() + 1, &met) {
                     return self.fail(Fault::OtherCluster { own, theirs });
                 }
-            } else if let Some(founding) = identity.form(nodes, &met, || self.env().random()) {
+            } else if let Some(founding) = identity.form(nodes, &met, called_by, new_cluster) {
                 let cluster = format!("{:016x}", founding.cluster);
                 if founding.founders.contains(&identity.replica) {
                     tracing::info!(%cluster, "the cluster has formed");
@@ -125,7 +134,23 @@ impl Host {
                 }
                 self.state.identity.send_replace(identity);
             }
-            drop(changes.changed().await);
+            match may_found {
+                true => drop(changes.changed().await),
+                false => drop(timeout_at(found_at, changes.changed()).await),
+            }
+        }
+    }
+
+    /// Notes that a node of some cluster takes this one, which has none yet, for its peer.
+    pub(crate) fn called_by(&self, peer: &Identity) {
+        let is_empty = self.state.identity.borrow().founding.is_none();
+        let Some(founding) = peer.founding.as_ref().filter(|_| is_empty && !peer.removed) else {
+            return;
+        };
+        if self.state.called_by.lock().replace(founding.clone()).is_none() {
+            let (node, cluster) = (peer.replica.node, format!("{:016x}", founding.cluster));
+            tracing::info!(%node, %cluster, "called by an existing cluster, so none will be founded");
+            self.state.met.send_modify(|_| {});
         }
     }
 

@@ -3,6 +3,7 @@
 mod disk;
 mod formation;
 mod moves;
+mod refound;
 mod roster;
 
 use std::{
@@ -33,7 +34,7 @@ use crate::{
     Contact, Env, IdentityError, Lane, LinkDown, Machine, Members, Pipe, Replica, ReplicaId,
     Roster,
     env::durably,
-    identity::Identity,
+    identity::{Founding, Identity},
     peer::{Peers, inbound},
     replica::Outboxes,
     roster::Directory,
@@ -148,6 +149,8 @@ struct State {
     identity: watch::Sender<Identity>,
     /// What each peer said of itself when it was last dialled.
     met: watch::Sender<BTreeMap<NodeId, Identity>>,
+    /// The cluster of the last node that called before this one belonged to any.
+    called_by: Mutex<Option<Founding>>,
     directory: watch::Sender<Directory>,
     dismissal: watch::Sender<Option<Dismissal>>,
     replicas: RwLock<BTreeMap<GroupId, Replica>>,
@@ -204,6 +207,7 @@ impl Host {
             config,
             identity: watch::Sender::new(identity),
             met: watch::Sender::default(),
+            called_by: Mutex::default(),
             replicas: RwLock::default(),
             inbound: Mutex::default(),
             links_accepted: AtomicU64::new(0),

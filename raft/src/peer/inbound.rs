@@ -30,6 +30,7 @@ pub(crate) async fn serve(host: Host, mut pipe: Pipe, application: Arc<dyn Appli
     };
     let lane = if hello.bulk { Lane::Bulk } else { Lane::Control };
     let peer = host.check_hello(&hello);
+    peer.iter().for_each(|peer| host.called_by(peer));
     let dismissal = peer.as_ref().is_ok_and(|peer| host.has_removed(peer));
     let peer = peer.and_then(|peer| host.admit(&peer).map(|()| peer.replica));
     // Answered whoever asks: the dialling side reports a mismatch, and forms the cluster.

@@ -3,6 +3,7 @@
 
 mod list;
 mod recover;
+mod refound;
 
 use std::time::Duration;
 
@@ -107,6 +108,8 @@ pub enum Node {
     },
     /// Let a stopped node go on without a majority that is lost for good; this can lose records
     Recover(recover::Recover),
+    /// Begin again, empty, the partitions of which no copy is left
+    Refound(refound::Refound),
 }
 
 fn named(nodes: &[NodeId]) -> String {
@@ -175,6 +178,7 @@ impl Node {
                 print(|output| list::balancing(output, &layout, connection.json))
             }
             Self::Recover(recover) => recover.run().await,
+            Self::Refound(refound) => refound.run().await,
         }
     }
 }

@@ -73,12 +73,9 @@ impl Recover {
         });
         let rows = revived.chain(gone).chain(stranded).chain(passed_over);
         print(|output| output.table(["PARTITION", "FATE"], rows))?;
-        for topic in &recovery.undeletable {
-            say(format_args!(
-                "{topic} cannot be deleted, so its partitions with no copy stay frozen for good, \
-                 and their nodes cannot be removed. To be rid of them, restore a backup into a \
-                 new cluster."
-            ));
+        if !recovery.gone.is_empty() {
+            say("A partition with no copy left stays frozen until its topic is deleted, or \
+                 `asof node refound` begins it again empty.");
         }
         if !recovery.passed_over.is_empty() {
             say("A partition that is left alone goes on from the other survivors' copies. If it \
@@ -102,7 +99,7 @@ impl Recover {
         recovery.carry_out().await.map_err(failed)?;
         say("Recovered. Do the same on every other node that survives, and then start them all.");
         say("Start every empty node with --join (ASOF_JOIN) and a survivor's peer address. With \
-             --peers alone, empty founders form a second cluster, and the survivors exit.");
+             --peers alone, empty founders that no survivor reaches form a second cluster.");
         Ok(())
     }
 }

@@ -112,6 +112,7 @@ const OWN: &[(&str, &str, Guard)] = &[
     ("Nodes/RemoveNodes", "{}", ALTER_CLUSTER),
     ("Nodes/MovePartition", TOPIC, ALTER_CLUSTER),
     ("Nodes/SetReplicas", TOPIC, ALTER_CLUSTER),
+    ("Nodes/Refound", TOPIC, ALTER_CLUSTER),
     ("Nodes/SetBalancing", "{}", ALTER_CLUSTER),
 
     ("Access/SetPassword", r#"{"user": "bob", "password": "x"}"#, ALTER_CLUSTER),

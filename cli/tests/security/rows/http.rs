@@ -23,6 +23,20 @@ const ROUTES: &[(&str, &str, Guard)] = &[
     ("GET /readyz", "", Open),
     ("GET /metrics", "", Needs(&["describe cluster"])),
 
+    ("GET /console", "", Login),
+    ("GET /console/", "", Login),
+    ("GET /console/{file}", "", Login),
+    ("GET /console/api/session", "", Login),
+    ("GET /console/api/cluster", "", Needs(&["describe cluster"])),
+    ("GET /console/api/topics", "", Hides(&["describe topic orders"], "orders")),
+    ("GET /console/api/topic", "", Needs(&["describe topic orders"])),
+    ("GET /console/api/topic", "",
+        Hides(&["describe topic orders", "describe_configs topic orders"], "123456789")),
+    ("GET /console/api/topic", "", Hides(&["describe topic orders", "describe cluster"], "state")),
+    ("GET /console/api/records", "", Needs(&["read topic orders"])),
+    ("GET /console/api/groups", "", Hides(&["describe group billing or describe cluster"], "billing")),
+    ("GET /console/api/group", "", Needs(&["describe group billing"])),
+
     ("GET /", "", Login),
     ("GET /contexts", "", Login),
     ("GET /schemas/types", "", Login),
@@ -73,7 +87,9 @@ pub fn fill(route: &str) -> String {
         _ if part.starts_with('{') => "1",
         _ => part,
     });
-    parts.collect::<Vec<_>>().join("/")
+    let query =
+        if route.contains("/console/api/") { "?topic=orders&group=billing&offset=0" } else { "" };
+    parts.collect::<Vec<_>>().join("/") + query
 }
 
 pub fn rows() -> Vec<Row> {

@@ -4,6 +4,7 @@
 //! after a quorum check, so that it sees every change that was acknowledged before it.
 
 mod admit;
+mod decode;
 mod door;
 mod write;
 
