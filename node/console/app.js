@@ -4,6 +4,7 @@ import { get } from './api.js'
 import { clusterPage } from './cluster.js'
 import { empty, fill, h } from './dom.js'
 import { groupPage, groupsPage } from './groups.js'
+import { lineagePage } from './lineage.js'
 import { schemasPage, subjectPage } from './schemas.js'
 import { topicPage, topicsPage } from './topics.js'
 
@@ -12,6 +13,7 @@ const PAGES = new Map([
   ['cluster', { tab: 'Cluster', draw: clusterPage }],
   ['topics', { tab: 'Topics', draw: topicsPage }],
   ['topic', { tab: 'Topics', draw: topicPage }],
+  ['lineage', { tab: 'Topics', draw: lineagePage }],
   ['groups', { tab: 'Groups', draw: groupsPage }],
   ['group', { tab: 'Groups', draw: groupPage }],
   ['schemas', { tab: 'Schemas', draw: schemasPage }],

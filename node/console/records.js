@@ -70,7 +70,10 @@ function drawRecord(place, { offset, timestamp, key, value, headers, headerCount
   const unfold = () => {
     const listed = headers.map((it) => h('div', '', inline(it.key), ': ', inline(it.value)))
     const note = headerCount > headers.length && `the first ${headers.length} of ${headerCount}`
-    const links = [link('topic', { ...place, offset }, 'Link to this record')]
+    const links = [
+      link('lineage', { ...place, offset }, 'Why? What it was made from'),
+      link('topic', { ...place, offset }, 'Link to this record'),
+    ]
     const heads =
       listed.length > 0 && h('div', '', h('h3', '', 'Headers', h('span', 'muted', note)), listed)
     row.append(
@@ -103,7 +106,9 @@ function gap(from, to, why) {
  */
 function drawRows(place, { records, gaps }) {
   const all = [...records, ...gaps].sort((a, b) => a.offset - b.offset)
-  return all.flatMap((it) => ('kind' in it ? gap(it.offset, it.end, GAPS[it.kind] ?? 'no record') : [drawRecord(place, it)]))
+  return all.flatMap((it) =>
+    'kind' in it ? gap(it.offset, it.end, GAPS[it.kind] ?? 'no record') : [drawRecord(place, it)],
+  )
 }
 
 /** @param {Page} page */

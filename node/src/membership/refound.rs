@@ -101,7 +101,7 @@ impl Node {
         let live = self.live_nodes();
         let mut blank = BTreeSet::new();
         for (NodeId(node), report) in self.gather_reports().await {
-            let replicas = report.replicas.iter().filter(|_| false);
+            let replicas = report.replicas.iter().filter(|it| it.blank);
             blank.extend(replicas.map(|it| (node, crate::service::group_of(it))));
         }
         // Otherwise a report might be of another disk than the one that is named.

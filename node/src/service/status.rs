@@ -90,7 +90,7 @@ impl Node {
                 syncs: report.map_or(0, |report| report.syncs),
                 repaired: report.map_or(0, |report| report.repaired),
                 journal_bytes: report.map_or(0, |report| report.journal_bytes),
-                activity: None,
+                activity: report.and_then(|report| report.activity.clone()),
                 node: Some(v1::Node { up: report.is_some(), ..node }),
             }
         };
@@ -137,11 +137,16 @@ impl Node {
         let shards: Vec<_> = self.shards.read().values().cloned().collect();
         let shards = shards.iter().map(|shard| report_on(&shard.replica, 0));
         let stats = self.host.store().stats();
+        let with_blank = |it: ReplicaReport| ReplicaReport {
+            blank: it.applied == 0 && self.host.is_blank(group_of(&it)),
+            ..it
+        };
         wire::Report {
-            replicas: data.chain(shards).chain(metadata).collect(),
+            replicas: data.chain(shards).chain(metadata).map(with_blank).collect(),
             syncs: stats.syncs,
             journal_bytes: stats.journal_bytes,
             repaired: self.host.repaired(),
+            activity: Some(self.metrics.activity()),
         }
     }
 }
@@ -163,7 +168,7 @@ fn report_on(replica: &Replica, end: u64) -> ReplicaReport {
         state: state.into(),
         applied: replica.applied().map_or(0, |index| index.0),
         end,
-        owed: 0,
+        ..ReplicaReport::default()
     }
 }
 

@@ -34,6 +34,7 @@ const ROUTES: &[(&str, &str, Guard)] = &[
         Hides(&["describe topic orders", "describe_configs topic orders"], "123456789")),
     ("GET /console/api/topic", "", Hides(&["describe topic orders", "describe cluster"], "state")),
     ("GET /console/api/records", "", Needs(&["read topic orders"])),
+    ("GET /console/api/lineage", "", Needs(&["read topic orders"])),
     ("GET /console/api/groups", "", Hides(&["describe group billing or describe cluster"], "billing")),
     ("GET /console/api/group", "", Needs(&["describe group billing"])),
 

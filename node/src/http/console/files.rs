@@ -20,7 +20,8 @@ macro_rules! embed {
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = embed![
     "api.js", "app.js", "chart.js", "cluster.js", "diff.js", "dom.js", "format.js", "groups.js",
-    "icon.svg", "json.js", "map.js", "records.js", "schemas.js", "style.css", "topics.js"
+    "icon.svg", "json.js", "lineage.js", "map.js", "records.js", "schemas.js", "style.css",
+    "topics.js"
 ];
 
 fn respond(media_type: &'static str, text: &'static str) -> Response {

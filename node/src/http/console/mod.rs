@@ -7,6 +7,7 @@
 mod cluster;
 mod files;
 mod groups;
+mod lineage;
 mod records;
 mod topics;
 
@@ -47,6 +48,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get("/console/api/records", serve(records::page)),
         Route::get("/console/api/groups", serve(groups::list)),
         Route::get("/console/api/group", serve(groups::show)),
+        Route::get("/console/api/lineage", serve(lineage::show)),
     ]
 }
 
