@@ -239,3 +239,19 @@ tests:
             exp_annotations:
               summary: "Records of t are not reaching their audit trail"
               runbook: docs/operations.md#asofrelaystuck
+
+  - name: a certificate warns three weeks ahead, until it is renewed
+    interval: 1m
+    input_series:
+      - series: 'asof_certificate_expiry_time_seconds{job="asof",instance="a",certificate="peers"}'
+        values: 1815000x39 31536000x10
+    alert_rule_test:
+      - {eval_time: 20m, alertname: AsofCertificateExpiring}
+      - eval_time: 30m
+        alertname: AsofCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, job: asof, instance: a, certificate: peers}
+            exp_annotations:
+              summary: "The peers certificate of a has 21 days left"
+              runbook: docs/operations.md#asofcertificateexpiring
+      - {eval_time: 42m, alertname: AsofCertificateExpiring}

@@ -79,6 +79,15 @@ groups:
           summary: "{{ $labels.instance }} has started {{ $value }} times in half an hour"
           runbook: docs/operations.md#asofnoderestarting
 
+      - alert: AsofCertificateExpiring
+        # Automatic renewal usually comes with 30 days left.
+        expr: (asof_certificate_expiry_time_seconds - time()) / 86400 < 21
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The {{ $labels.certificate }} certificate of {{ $labels.instance }} has {{ printf "%.0f" $value }} days left'
+          runbook: docs/operations.md#asofcertificateexpiring
+
       - alert: AsofUnderReplicated
         expr: max by (job) (asof_under_replicated_partitions) > 0
         for: 15m
