@@ -1,6 +1,7 @@
 """Conditional append and claims from stock clients, through reserved headers."""
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+import pytest
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from driver.brokers import Cluster
 from driver.processes import DEADLINE_S, ROOT
@@ -39,5 +40,25 @@ def test_conditions_from_librdkafka(processes, binary):
     assert send("unclaimed", {}) == "POLICY_VIOLATION"
     assert send("unreadable", {EXPECT: "two"}) == "INVALID_RECORD"
     assert send("held", {"asof.claim": "7"}) == 2
-    values = [record["value"] for record in cluster.ask("consume", "account", "--to-end")]
+    values = [record["value"] for record in cluster.read("account")]
     assert values == ["opened", "claimed", "held"]
+
+
+def test_conditions_bind_a_transaction_s_writes_but_not_its_end(processes, binary):
+    cluster = Cluster(processes, binary, 1)
+    cluster.ask("topic", "create", "account")
+    producer = Producer({"bootstrap.servers": cluster.brokers, "transactional.id": "teller"})
+    producer.init_transactions(DEADLINE_S)
+    producer.begin_transaction()
+    producer.produce("account", "before the claim")
+    assert producer.flush(DEADLINE_S) == 0
+
+    assert cluster.ask("claim", "take", "account") == [{"partition": 0, "claim": 1, "end": 1}]
+    producer.commit_transaction(DEADLINE_S)
+
+    producer.begin_transaction()
+    producer.produce("account", "after the claim")
+    with pytest.raises(KafkaException, match="POLICY_VIOLATION"):
+        producer.commit_transaction(DEADLINE_S)
+    producer.abort_transaction(DEADLINE_S)
+    assert [record["value"] for record in cluster.read("account")] == ["before the claim"]

@@ -122,3 +122,25 @@ fn the_command_writes_all_of_its_input_or_says_where_the_partition_ends() {
     wait_until("the record is mirrored", || cluster.grpc(1).end("asof.audit", 0) == 1);
     cluster.asof("claim take asof.audit").run().exits(3).says("audit trail");
 }
+
+#[test]
+fn a_claim_stops_a_decision_but_not_a_delivery() {
+    let cluster = TestCluster::start(1);
+    let run = |args: &str| cluster.asof(&args.replacen(" --", " --timeout 30s --", 1));
+    for topic in ["in", "out", "trail"] {
+        run(&format!("topic create {topic} --partitions 1")).ok();
+    }
+    for topic in ["out", "trail"] {
+        run(&format!("claim take {topic} --partition 0")).ok();
+    }
+    run("topic alter in --set audit.topic=trail --set audit.required=true").ok();
+    cluster.grpc(1).commit("in", 0, &["mirrored"]);
+    wait_until("the record is mirrored", || cluster.grpc(1).end("trail", 0) == 1);
+
+    let pipe = || run("pipe in out --group g --to-end -- cat");
+    pipe().run().exits(3).says("claim");
+    assert_eq!(cluster.grpc(1).end("out", 0), 0);
+    run("claim release out 1 --partition 0").ok();
+    pipe().ok();
+    wait_until("the output is delivered", || cluster.grpc(1).end("out", 0) == 1);
+}

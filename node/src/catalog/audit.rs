@@ -191,6 +191,12 @@ impl Catalog {
             },
             Some(Kind::Enlist(_)) if topic.is_held() || topic.is_trail => return changed(),
             Some(Kind::Enlist(_)) => topic.takes_decisions = true,
+            Some(Kind::AllowClaims(_)) if topic.takes_claims => {}
+            Some(Kind::AllowClaims(_)) if topic.is_held() => return changed(),
+            Some(Kind::AllowClaims(_)) => {
+                topic.revise();
+                topic.takes_claims = true;
+            }
             Some(Kind::HoldUntilMs(until_ms)) => {
                 topic.revise();
                 topic.held_until_ms = Some(until_ms);

@@ -290,6 +290,9 @@ impl Node {
         let mut condition = None;
         if let Some(stated) = stated {
             Box::pin(self.impose(&mut condition, stated, deadline)).await?;
+            if stated.takes {
+                Box::pin(self.announce_claims(topic, deadline)).await?;
+            }
         }
         let note = self.mirror_note(caller, topic, partition, asks_for_audit, survey)?;
         if note.is_some() {

@@ -4,7 +4,7 @@ mod headers;
 
 use std::future::ready;
 
-use asof_proto::v1::{ClaimRequest, ClaimResponse, Refusal, ReleaseRequest};
+use asof_proto::v1::{ClaimRequest, ClaimResponse, Reason, Refusal, ReleaseRequest};
 
 pub(super) use self::headers::Headers;
 use super::{CallError, Deadline, remote::unexpected, route::Target};
@@ -12,7 +12,7 @@ use crate::{
     Caller, Node, Operation, Resource,
     catalog::topic::invalid,
     partition::Write,
-    wire::{ClaimChange, Condition, reply},
+    wire::{ClaimChange, Condition, TopicRecord, audit_change, reply},
 };
 
 /// Whoever picks a number must leave room for the claims after it.
@@ -62,11 +62,43 @@ impl Node {
         let target = Target::new(&topic, partition)?;
         super::audit::is_ready(&topic, false)?;
         self.require_level(2, "a claim", deadline).await?;
+        if !change.release {
+            Box::pin(self.announce_claims(&topic, deadline)).await?;
+        }
         let memory = self.memory.try_reserve(0)?;
         match self.write(&target, Write::Claim(change), deadline, memory, ready(())).await? {
             reply::Kind::Claimed(claimed) => Ok(claimed),
             _ => Err(unexpected()),
         }
+    }
+
+    /// Has every decision with outputs for `topic` look for claims from now on. Looking takes a
+    /// quorum check of each partition, which topics that are never claimed are spared.
+    pub(super) async fn announce_claims(
+        &self,
+        topic: &TopicRecord,
+        deadline: Deadline,
+    ) -> Result<(), Refusal> {
+        if topic.takes_claims {
+            // Whoever marked it may not have got as far as this.
+            return self.fence_shards(topic, deadline).await.map(drop);
+        }
+        let marked =
+            self.change_audit(topic, audit_change::Kind::AllowClaims(true), deadline).await?;
+        self.fence_shards(&marked, deadline).await.map(drop)
+    }
+
+    pub(super) async fn check_unclaimed(
+        &self,
+        target: &Target,
+        deadline: Deadline,
+    ) -> Result<(), Refusal> {
+        let (_, position) = self.checked_position(target, deadline).await?;
+        position.claim.map_or(Ok(()), |claim| {
+            let message =
+                format!("the partition is claimed, and only claim {claim} may write to it");
+            Err(Refusal { claim, ..Refusal::new(Reason::WriterFenced, message) })
+        })
     }
 
     /// Gives a batch its one condition.

@@ -166,9 +166,14 @@ impl Node {
         let partition = target.group.partition;
         let payload = Some(Payload::Records(v1::Records { records, producer: None }));
         let prepared = self.prepare(caller, topic, partition, payload, false, deadline).await?;
-        let Write::Batch { batch, revision, note, .. } = prepared.into_write(0) else {
+        let Write::Batch { batch, revision, note, condition, .. } = prepared.into_write(0) else {
             return Err(effectless(unexpected()));
         };
+        if condition.is_some() {
+            return Err(invalid("a decision's output cannot have a condition in its headers"));
+        } else if topic.takes_claims || revision > topic.revision {
+            Box::pin(self.check_unclaimed(&target, deadline)).await?;
+        }
         let mirror = match note.map(|note| *note) {
             Some(note::Kind::Intent(intent)) => Some(intent),
             _ => None,
