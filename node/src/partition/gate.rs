@@ -303,6 +303,7 @@ impl Gate {
             }
             if let Some(note::Kind::Receipt(receipt)) = note.as_deref()
                 && !tip.inbox.accepts(receipt)
+                && !Bug::DeliverTwice.is_planted(self.host.env())
             {
                 // From committed state: the courier will pass over what it is told of.
                 let reached = self.ledger.state.lock().inbox.reached(receipt);
