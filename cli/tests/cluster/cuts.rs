@@ -81,6 +81,9 @@ fn a_cut_reads_the_same_through_everything_until_it_is_deleted() {
     assert_eq!(part.lines(), ["b"]);
     assert_eq!(run(&cluster, "cut list --json").exits(0).json(), made);
 
+    let backup = cluster.asof("backup --timeout 60s").arg(cluster.dir().join("backup"));
+    backup.ok().says("holds no cuts, and these topics have 1");
+
     for (command, complaint) in [
         ("cut create close other", "already exists"),
         ("cut create a/b t", "not a valid cut name"),

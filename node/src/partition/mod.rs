@@ -9,6 +9,7 @@ mod condition;
 mod endings;
 mod fill;
 mod gate;
+mod history;
 mod notes;
 mod sizes;
 mod state;

@@ -113,6 +113,11 @@ impl Transactions {
         }
     }
 
+    /// Whether no transaction has ever begun here.
+    pub(super) fn is_unused(&self) -> bool {
+        self.open.is_empty() && self.endings.count() == 0
+    }
+
     fn earliest(&self) -> Option<&OpenTransaction> {
         self.open.get(self.by_first.first_key_value()?.1)
     }

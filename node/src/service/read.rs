@@ -44,6 +44,7 @@ struct Reader {
     until: Option<Offset>,
     as_of: Offset,
     is_raw: bool,
+    cut: Option<wire::CutPartitionRecord>,
     cursor: Option<LogIndex>,
     batches: VecDeque<Batch>,
     /// The rest of a batch that did not fit the last response.
@@ -105,8 +106,20 @@ impl Node {
         let deadline = Deadline::after_ms(request.timeout_ms);
         let topic = self.find_topic(&request.topic, request.topic_id, deadline).await?;
         let target = Target::new(&topic, request.partition)?;
-        let mut ends = Ends { node: self, target: &target, deadline, checked: None };
-        let known = self.known_range(&target, deadline).await;
+        let cut = match request.cut.as_str() {
+            "" => None,
+            name => Some(Box::pin(self.held_range(name, &topic, &target, deadline)).await?),
+        };
+        let held = cut.as_ref().map(|it| wire::Position {
+            start: it.start,
+            end: it.end,
+            ..<_>::default()
+        });
+        let known = match held {
+            Some(held) => Offset(held.start)..Offset(held.end),
+            None => self.known_range(&target, deadline).await,
+        };
+        let mut ends = Ends { node: self, target: &target, deadline, checked: held };
         let next = match request.from {
             None | Some(From::FromLatest(false)) => ends.start(known.start).await,
             Some(From::FromOffset(offset)) if (known.start.0..=known.end.0).contains(&offset) => {
@@ -123,6 +136,7 @@ impl Node {
             Some(Until::UntilOffset(offset)) => Some(Offset(offset)),
             Some(Until::UntilEnd(true)) => Some(ends.checked().await?),
         };
+        let until = until.into_iter().chain(held.map(|held| Offset(held.end))).min();
         let reader = Reader {
             node: self.clone(),
             caller: caller.clone(),
@@ -131,6 +145,7 @@ impl Node {
             next,
             until,
             is_raw: request.raw,
+            cut,
             cursor: None,
             batches: VecDeque::new(),
             records: None,
@@ -180,6 +195,7 @@ struct Ends<'a> {
     node: &'a Node,
     target: &'a Target,
     deadline: Deadline,
+    /// For a read as of a cut, the cut stands in for the check.
     checked: Option<wire::Position>,
 }
 
@@ -286,6 +302,10 @@ impl Reader {
                 self.cursor = None;
                 self.remote_page().await?
             }
+        };
+        let batches: Vec<_> = match &self.cut {
+            Some(cut) => batches.into_iter().map(|batch| cut.screen(batch)).collect(),
+            None => batches,
         };
         (self.batches, self.as_of) = (batches.into(), self.as_of.max(end));
         Ok(())

@@ -227,6 +227,13 @@ impl Node {
             Kind::AwaitHighWatermark(end) => {
                 Ok(await_end(&*self.held(group)?, Offset(end), View::Whole).await?)
             }
+            Kind::TraceTransactions(wire::TraceTransactions { start, end }) => {
+                let partition = self.held(group)?;
+                let traced = deadline.within(partition.transactions_in(Offset(start)..Offset(end)));
+                let traced = traced.await.ok_or_else(|| busy("the replica is behind"))?;
+                let traces = traced.map_err(|error| unreadable(&error, None))?;
+                Ok(reply::Kind::Traces(wire::TransactionTraces { traces }))
+            }
             Kind::Report(_) => Ok(reply::Kind::Report(self.report())),
             Kind::Verify(id) => Ok(reply::Kind::Verification(self.verification(id).await)),
         }

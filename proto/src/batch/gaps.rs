@@ -26,7 +26,8 @@ pub enum GapKind {
     Marker,
     /// Records of a Kafka transaction that was aborted.
     Aborted,
-    /// The source of an import had no record there.
+    /// The source of an import had no record there, or the cut that is being read leaves out a
+    /// transaction that had not ended.
     Absent,
 }
 

@@ -24,7 +24,7 @@ use super::{
     manifest::{self, Manifest, SavedGroup, SavedPointer, SavedTopic, Span},
     report, schemas,
 };
-use crate::commands::{Connection, Failure};
+use crate::commands::{Connection, Failure, say};
 
 /// How often a step is begun again because retention or a deletion overtook it.
 const ATTEMPTS: u32 = 5;
@@ -33,7 +33,7 @@ const RECHECK_DELAY: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 #[command(after_help = "\
 It holds every record that was committed when it began, with topics' settings, groups' pointers \
-and all schemas. It does not hold users or ACLs. The cluster stays in use meanwhile.
+and all schemas. It does not hold users, ACLs or cuts. The cluster stays in use meanwhile.
 
 Examples:
   asof backup /backups/monday
@@ -57,11 +57,25 @@ impl Backup {
         // So that a right which these need is missed now, and not after all the records.
         client.status().await?;
         client.export_schemas().await?;
+        Self::mention_cuts(&client, &topics).await;
         let draft = Draft::create(&self.dir)?;
         let manifest = save(&client, &topics, draft).await.map_err(|failure| {
             failure.note(format!("{:?} is not a backup. Remove it, and try again.", self.dir))
         })?;
         report("Saved", &manifest, self.connection.json)
+    }
+
+    async fn mention_cuts(client: &Client, topics: &[Topic]) {
+        // Only a courtesy, so a cluster that cannot list cuts is backed up all the same.
+        let mut cuts = client.list_cuts().await.unwrap_or_default();
+        cuts.retain(|cut| topics.iter().any(|topic| cut.topics.contains_key(&topic.name)));
+        if !cuts.is_empty() {
+            say(format_args!(
+                "A backup holds no cuts, and these topics have {}. `asof cut list --json` prints \
+                 their offsets, which a restore keeps.",
+                cuts.len()
+            ));
+        }
     }
 
     async fn choose(&self, client: &Client) -> Result<Vec<Topic>, Failure> {

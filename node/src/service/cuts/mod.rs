@@ -6,6 +6,7 @@
 
 mod door;
 mod positions;
+mod transactions;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -27,8 +28,8 @@ use crate::{
         topic::{invalid, quoted},
     },
     wire::{
-        CutChange, CutRecord, CutTopicRecord, Position, TopicRecord, cut_change::Kind as Change,
-        metadata_command::Kind,
+        CutChange, CutPartitionRecord, CutRecord, CutTopicRecord, TopicRecord,
+        cut_change::Kind as Change, metadata_command::Kind,
     },
 };
 
@@ -165,14 +166,14 @@ impl Node {
         Ok(v1::DeleteCutResponse {})
     }
 
-    /// Where `target` starts and ends in the cut called `name`, for a caller that may read it.
+    /// What the cut called `name` holds of `target`, for a caller that may read it.
     pub(super) async fn held_range(
         &self,
         name: &str,
         topic: &TopicRecord,
         target: &Target,
         deadline: Deadline,
-    ) -> Result<Position, Refusal> {
+    ) -> Result<CutPartitionRecord, Refusal> {
         let cut = self.find_cut(name, deadline).await?.unwrap_or_default();
         let held = cut.topics.iter().find(|held| held.id == topic.id).ok_or_else(|| {
             let (name, topic) = (quoted(name), &topic.name);
@@ -181,18 +182,18 @@ impl Node {
             Refusal::new(Reason::UnknownCut, message)
         })?;
         let Some(held) = held.partitions.get(target.group.partition as usize) else {
-            return Ok(Position::default());
+            return Ok(CutPartitionRecord::default());
         };
-        let mut end = held.end;
+        let mut held = held.clone();
         if let Some(here) = self.readable(target.group) {
             // A replica that lags could still show what was removed before the cut was made.
             let applied = deadline.within(here.replica.wait_applied(LogIndex(held.index))).await;
             applied.ok_or_else(|| busy(format!("this node's replica of {target} is behind")))?;
             if Bug::CutMoves.is_planted(self.host.env()) {
-                end = here.position().end.0;
+                held.end = here.position().stable.0;
             }
         }
-        Ok(Position { start: held.start, end, ..Position::default() })
+        Ok(held)
     }
 
     /// The latest cut of this name if there is a quorum to ask, or else the one that this node knows.

@@ -24,10 +24,14 @@ use asof_raft::Bug;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
+use super::transactions::{Stretch, left_out};
 use crate::{
     Node,
     service::{Deadline, busy, lineage::Source, route::Target, view_failed},
-    wire::{CutPartitionRecord, Position, TopicRecord},
+    wire::{
+        CutPartitionRecord, Position, TopicRecord, TraceTransactions, TransactionTrace, reply,
+        request,
+    },
 };
 
 const CONCURRENT_CHECKS: usize = 256;
@@ -50,6 +54,8 @@ struct Input {
 struct Frontier {
     topics: BTreeMap<String, TopicRecord>,
     untraced: BTreeMap<GroupId, Range<u64>>,
+    /// How far the inputs that have been found reach.
+    needed: BTreeMap<GroupId, u64>,
 }
 
 impl Frontier {
@@ -57,8 +63,11 @@ impl Frontier {
     fn include(&mut self, input: &Input) -> bool {
         let topic = self.topics.get(&input.topic);
         let topic = topic.filter(|topic| [0, topic.id].contains(&input.topic_id));
-        let range = topic.and_then(|topic| self.untraced.get_mut(&topic.group(input.partition)));
-        range.map(|range| range.end = range.end.max(input.end)).is_some()
+        let Some(group) = topic.map(|topic| topic.group(input.partition)) else { return false };
+        let Some(range) = self.untraced.get_mut(&group) else { return false };
+        let needed = self.needed.entry(group).or_default();
+        (range.end, *needed) = (input.end.max(range.end), input.end.max(*needed));
+        true
     }
 
     fn work(&self) -> Vec<(TopicRecord, u32, Range<u64>)> {
@@ -87,32 +96,102 @@ impl Node {
         }
         // The topics outside the cut through which lineage has been found to pass.
         let mut passed = BTreeSet::new();
-        let (seen, frontier) = loop {
-            let mut frontier = self.frontier_outside(&passed, deadline).await?;
-            let floors = self.positions(topics, deadline).await?;
-            let seen = self.positions(topics, deadline).await?;
-            for (group, at) in &seen {
-                let floor = floors.get(group).map_or(at.start, |floor| floor.end);
-                frontier.untraced.insert(*group, floor..at.end);
-            }
-            frontier.topics.extend(topics.iter().map(|it| (it.name.clone(), it.clone())));
-            if Bug::CutWithoutInputs.is_planted(self.host.env())
-                || self.raise(&mut frontier, &mut passed, deadline).await?
-            {
-                break (seen, frontier);
-            } else if deadline.remaining().is_zero() {
-                return Err(busy("the inputs of the latest records could not be traced in time"));
+        while !deadline.remaining().is_zero() {
+            if let Some(mut held) = self.try_positions(topics, &mut passed, deadline).await? {
+                let mut partitions = |topic: &TopicRecord| {
+                    (0..topic.partitions).map_while(|p| held.remove(&topic.group(p))).collect()
+                };
+                return Ok(topics.iter().map(&mut partitions).collect());
             }
             passed.retain(|name| topics.iter().all(|topic| topic.name != *name));
+        }
+        Err(busy("the inputs of the latest records could not be traced in time"))
+    }
+
+    /// `None` if the ends must be read again.
+    async fn try_positions(
+        self: &Arc<Self>,
+        topics: &[TopicRecord],
+        passed: &mut BTreeSet<String>,
+        deadline: Deadline,
+    ) -> Result<Option<BTreeMap<GroupId, CutPartitionRecord>>, Refusal> {
+        // A transaction with a marker before `early` has all its records before the next reading.
+        // So once those have ended too, no marker is missing that the search would not come upon.
+        let early = self.positions(topics, deadline).await?;
+        let floors =
+            self.outlast(topics, self.positions(topics, deadline).await?, deadline).await?;
+        let mut frontier = self.frontier_outside(passed, deadline).await?;
+        let seen = self.positions(topics, deadline).await?;
+        let late = self.positions(topics, deadline).await?;
+        let late = self.outlast(topics, late, deadline).await?;
+
+        frontier.topics.extend(topics.iter().map(|it| (it.name.clone(), it.clone())));
+        for ((group, floor), seen) in floors.iter().zip(seen.values()) {
+            frontier.untraced.insert(*group, floor.high_watermark()..seen.high_watermark());
+        }
+        if !Bug::CutWithoutInputs.is_planted(self.host.env())
+            && !self.raise(&mut frontier, passed, deadline).await?
+        {
+            return Ok(None);
+        }
+
+        let stretch = |target: Target| {
+            let group = target.group;
+            let [start, seen, end] = [&early, &seen, &late].map(|at| at[&group].high_watermark());
+            let needed = frontier.needed.get(&group).copied().unwrap_or(0);
+            async move {
+                let traces = self.transactions_of(&target, start..end, deadline).await?;
+                Ok::<_, Refusal>((group, Stretch { seen, needed, traces }))
+            }
         };
-        let held = |group: GroupId| {
-            let (at, needed) = (seen.get(&group)?, frontier.untraced.get(&group)?);
-            Some(CutPartitionRecord { start: at.start, end: needed.end, index: at.index })
+        let stretches = Vec::from_iter(targets(topics).into_iter().map(stretch));
+        let stretches = stream::iter(stretches).buffer_unordered(CONCURRENT_TRACES).boxed();
+        let stretches: BTreeMap<_, _> = stretches.try_collect().await?;
+        let held = |(group, left_out)| {
+            let (Position { start, index, .. }, stretch) = (late[&group], &stretches[&group]);
+            (group, CutPartitionRecord { start, end: stretch.end(), index, left_out })
         };
-        let partitions = |topic: &TopicRecord| {
-            (0..topic.partitions).map_while(|p| held(topic.group(p))).collect()
-        };
-        Ok(topics.iter().map(partitions).collect())
+        Ok(left_out(&stretches).map(|left| left.into_iter().map(held).collect()))
+    }
+
+    /// Waits for the transactions that were open at `then` to end, and gives the positions by then.
+    async fn outlast(
+        &self,
+        topics: &[TopicRecord],
+        then: Positions,
+        deadline: Deadline,
+    ) -> Result<Positions, Refusal> {
+        let mut now = then.clone();
+        while let Some((group, _)) = now.iter().find(|(it, at)| at.end < then[it].high_watermark())
+        {
+            if Instant::now() + 2 * RECHECK_DELAY >= deadline.refuse_at {
+                let topic = topics.iter().find(|topic| topic.id == group.topic.0);
+                let name = topic.map_or("", |topic| &topic.name);
+                return Err(busy(format!(
+                    "a transaction is open in {name}/{}, and a cut waits for it to end",
+                    group.partition
+                )));
+            }
+            sleep(RECHECK_DELAY).await;
+            now = self.positions(topics, deadline).await?;
+        }
+        Ok(now)
+    }
+
+    async fn transactions_of(
+        &self,
+        target: &Target,
+        Range { start, end }: Range<u64>,
+        deadline: Deadline,
+    ) -> Result<Vec<TransactionTrace>, Refusal> {
+        if start >= end {
+            return Ok(Vec::new());
+        }
+        let question = request::Kind::TraceTransactions(TraceTransactions { start, end });
+        match self.ask_holders(target, question, deadline).await? {
+            reply::Kind::Traces(answer) => Ok(answer.traces),
+            _ => Err(busy("another node's answer could not be understood")),
+        }
     }
 
     /// Waits until `topics` have all that was committed for them elsewhere before this call.
@@ -138,7 +217,10 @@ impl Node {
         };
         let committed = self.positions(&mirrored, deadline).await.map_err(unnamed)?;
         let mut latest = committed.clone();
-        while latest.iter().any(|(group, at)| at.owed > 0 && at.settled < committed[group].end) {
+        while latest
+            .iter()
+            .any(|(group, at)| at.owed > 0 && at.settled < committed[group].high_watermark())
+        {
             if Instant::now() + 2 * RECHECK_DELAY >= deadline.refuse_at {
                 return Err(busy(
                     "an audit trail still lacks entries; `asof status` shows its lag",
@@ -184,7 +266,7 @@ impl Node {
         let floors = stream::iter(targets(&topics)).map(floor);
         let untraced = floors.buffer_unordered(CONCURRENT_CHECKS).boxed().collect().await;
         let topics = topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect();
-        Ok(Frontier { topics, untraced })
+        Ok(Frontier { topics, untraced, needed: BTreeMap::new() })
     }
 
     /// Traces the frontier until nothing is left. False if the ends must be read again, because
