@@ -86,8 +86,12 @@ impl Source for Mirrored {
     async fn read(&self, from: u64) -> io::Result<Stretch> {
         let found = self.partition.intents(Offset(from)).await;
         let (found, end) = found.map_err(|error| io::Error::other(error.to_string()))?;
-        let (mut batches, mut is_heavy) = (Vec::new(), false);
+        let (mut batches, mut is_heavy, mut withdrawn) = (Vec::new(), false, 0);
         for intended in found {
+            if intended.is_aborted {
+                withdrawn += u64::from(intended.batch.count());
+                continue;
+            }
             let mirror = Mirror::decode(intended.intent.detail.clone())?;
             is_heavy |= mirror.is_heavy;
             let origin =
@@ -95,7 +99,7 @@ impl Source for Mirrored {
             batches.push((intended, origin));
         }
         let outputs = batches.into_iter().flat_map(|(intended, origin)| entries(intended, origin));
-        Ok(Stretch { is_heavy, ..Stretch::new(Box::new(outputs), end.0) })
+        Ok(Stretch { is_heavy, withdrawn, ..Stretch::new(Box::new(outputs), end.0) })
     }
 
     async fn settle(&self, to: Progress) -> Result<(), CallError> {
@@ -104,7 +108,7 @@ impl Source for Mirrored {
 }
 
 /// Inflates the batch, and makes each entry only when it is drawn.
-fn entries(Intended { batch, intent, time_ms, term }: Intended, origin: Origin) -> Outputs {
+fn entries(Intended { batch, intent, time_ms, term, .. }: Intended, origin: Origin) -> Outputs {
     let target = GroupId { topic: TopicId(intent.topic), partition: intent.partition };
     match batch.records() {
         Ok(records) => Box::new(records.map(move |record| {

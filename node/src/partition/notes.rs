@@ -25,6 +25,8 @@ pub(crate) struct Intended {
     pub intent: Intent,
     /// The leader's time when it was admitted.
     pub time_ms: i64,
+    /// Its transaction was aborted, so its outputs are passed over.
+    pub is_aborted: bool,
     pub term: asof_log::Term,
 }
 
@@ -50,38 +52,45 @@ impl Partition {
         })
     }
 
-    /// The intents of some entries from the one that starts at `from`, and where those end.
+    /// The intents of some stable batches from the one that starts at `from`, and where those end.
     pub(crate) async fn intents(
         &self,
         from: Offset,
     ) -> Result<(Vec<Intended>, Offset), Unreadable> {
-        self.wait_for_end(from.plus(1)).await?;
+        self.wait_for(|at| at.stable > from).await?;
+        let stable = self.position().stable;
         let missing = || Unreadable::Io(io::Error::other(format!("offset {from} is not here")));
         let first = self.replica.find_offset(from).await?.ok_or_else(missing)?;
         let (mut found, mut end) = (Vec::new(), from);
         for entry in self.replica.read(first, SEARCH_BYTES).await? {
             let Some(span) = entry.records else { continue };
-            if span.first > end {
+            if end == stable {
+                break;
+            } else if span.first > end {
                 return Err(missing());
             }
-            end = span.end;
+            end = span.end.min(stable);
             let (time_ms, action) =
                 command::decode(entry.body.bytes().clone()).map_err(Unreadable::Io)?;
             let Action::Records { batches, notes } = action else { continue };
             for note in notes {
                 if let Some(intent) = note.kind.as_ref().and_then(note::Kind::intent).cloned()
                     && let Some(batch) = batches.get(note.batch as usize)
-                    && batch.base_offset() >= from
+                    && (from..stable).contains(&batch.base_offset())
                 {
                     found.push(Intended {
                         batch: batch.clone(),
                         intent,
                         time_ms,
                         term: entry.id.term,
+                        is_aborted: false,
                     });
                 }
             }
         }
+        let batches: Vec<_> = found.iter().map(|it| it.batch.clone()).collect();
+        let aborts = self.aborts_among(&batches, from).await?;
+        found.iter_mut().for_each(|it| it.is_aborted = aborts.contains(&it.batch));
         if end > from { Ok((found, end)) } else { Err(missing()) }
     }
 }

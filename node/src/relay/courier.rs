@@ -137,7 +137,7 @@ impl<S: Source> Courier<'_, S> {
                 }
             }
         }
-        Ok(Progress { position: stretch.end, count: from.count + packer.count })
+        Ok(Progress { position: stretch.end, count: from.count + packer.count + stretch.withdrawn })
     }
 
     /// Waits, without a slot, for another attempt to have a chance.

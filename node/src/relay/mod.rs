@@ -83,6 +83,8 @@ pub(crate) type Outputs = Box<dyn Iterator<Item = io::Result<Output>> + Send>;
 pub(crate) struct Stretch {
     pub outputs: Outputs,
     pub end: u64,
+    /// How many more there are in the debt that are never to be delivered.
+    pub withdrawn: u64,
     /// Drawing them takes much more memory than a piece does.
     pub is_heavy: bool,
     /// Those for one target must reach it in one batch, so that nothing comes between them.
@@ -93,7 +95,7 @@ pub(crate) struct Stretch {
 
 impl Stretch {
     pub(crate) fn new(outputs: Outputs, end: u64) -> Self {
-        Self { outputs, end, is_heavy: false, is_indivisible: false, onward: None }
+        Self { outputs, end, withdrawn: 0, is_heavy: false, is_indivisible: false, onward: None }
     }
 }
 

@@ -212,7 +212,7 @@ impl Node {
                 };
                 match node.ask_holders(&target, question, Deadline::after_ms(0)).await {
                     Ok(reply::Kind::Position(at)) if at.high_watermark() >= end => {
-                        drop(sender.send(at))
+                        _ = sender.send(at)
                     }
                     _ => sleep(WATCH_RETRY_DELAY).await,
                 }

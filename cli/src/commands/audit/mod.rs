@@ -4,6 +4,7 @@
 
 mod checkpoint;
 mod digest;
+mod fates;
 mod verify;
 
 use asof_client::{Client, Offset, PartitionOffsets, Start, Stop};

@@ -18,6 +18,7 @@ use super::{
     checkpoint::{Checkpoint, PREFIX, Span},
     digest::Digest,
     digest_online,
+    fates::Fates,
 };
 use crate::commands::{
     Connection, Failure,
@@ -191,7 +192,7 @@ fn check_stored(
         return Ok(Finding::Unchecked("this node has no replica of it".into()));
     }
     let (mut digest, mut next) = (Digest::new(topic, group.partition), span.start);
-    let (mut entries, mut last_read) = (stopped.entries(group), None);
+    let (mut entries, mut last_read, mut fates) = (stopped.entries(group), None, None::<Fates>);
     while next < span.end {
         let Some(entry) = entries.next().transpose()? else {
             let why = format!("this replica ends at {next}: it is behind, or was cut short");
@@ -199,14 +200,34 @@ fn check_stored(
         };
         last_read = Some(entry.id.index);
         for batch in asof_node::stored_batches(&entry)? {
+            let wanted = next..span.end.min(batch.end_offset());
+            if wanted.is_empty() {
+                continue;
+            } else if batch.base_offset() > next {
+                return Ok(Finding::Missing(format!("offset {next} is gone")));
+            }
+            next = wanted.end;
+            if batch.is_control() {
+                continue;
+            } else if batch.is_transactional() {
+                let fates = match &mut fates {
+                    Some(fates) => fates,
+                    none => none.insert(Fates::read(stopped, group, span.end)?),
+                };
+                match fates.is_committed(&batch) {
+                    Some(true) => {}
+                    Some(false) => continue,
+                    None => {
+                        let why = "this replica lacks the end of a transaction: it is behind";
+                        return Ok(Finding::Unchecked(why.into()));
+                    }
+                }
+            }
             for record in batch.records().map_err(io::Error::other)? {
                 let (offset, record): (Offset, _) = record.map_err(io::Error::other)?;
-                if offset > next && next < span.end {
-                    return Ok(Finding::Missing(format!("offset {next} is gone")));
-                } else if (span.start..span.end).contains(&offset) {
+                if wanted.contains(&offset) {
                     let fields = [record.key.as_deref(), record.value.as_deref()];
                     digest.add(offset, record.timestamp, fields, &record.headers);
-                    next = offset.plus(1);
                 }
             }
         }
