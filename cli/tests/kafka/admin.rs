@@ -2,8 +2,7 @@
 
 use asof_kafka::{
     ErrorCode, Uuid, alter_configs, create_partitions, create_topics, delete_topics,
-    describe_cluster, describe_configs, find_coordinator, incremental_alter_configs,
-    init_producer_id, metadata,
+    describe_cluster, describe_configs, find_coordinator, incremental_alter_configs, metadata,
 };
 use asof_local::Port;
 use rustix::process::Signal;
@@ -27,7 +26,6 @@ fn on_a_healthy_cluster() {
         settings_are_changed_or_refused_by_name,
         partitions_are_only_added,
         a_topic_is_deleted_by_name_or_id,
-        transactions_are_refused,
     );
 }
 
@@ -181,15 +179,6 @@ fn a_topic_is_deleted_by_name_or_id(cluster: &TestCluster) {
     let by_id = reader.call(&metadata::Request { topics, ..Default::default() });
     assert_eq!(by_id.topics[0].name.as_deref(), Some("gone"));
     assert_eq!(delete(&mut kafka, None, topic_id), ErrorCode::NONE);
-}
-
-fn transactions_are_refused(cluster: &TestCluster) {
-    let mut kafka = connect(cluster, 1);
-    let find = find_coordinator::Request { key: "x".into(), key_type: 1, ..Default::default() };
-    assert_eq!(kafka.call_at(2, &find).error_code, ErrorCode::INVALID_REQUEST);
-    let init =
-        init_producer_id::Request { transactional_id: Some("x".into()), ..Default::default() };
-    assert_eq!(kafka.call(&init).error_code, ErrorCode::INVALID_REQUEST);
 }
 
 #[test]

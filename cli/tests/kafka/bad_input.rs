@@ -98,7 +98,7 @@ fn a_bad_batch_is_refused_with_kafkas_code(cluster: &TestCluster) {
         (good.repeat(2).into(), ErrorCode::INVALID_RECORD),
         (forged(&good, |batch| batch[16] = 1), ErrorCode::INVALID_RECORD),
         (forged(&good, |batch| batch[57] = 0x7f), ErrorCode::INVALID_RECORD),
-        (forged(&good, |batch| batch[22] = 0x10), ErrorCode::INVALID_RECORD),
+        (forged(&good, |batch| batch[22] = 0x10), ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
         (forged(&good, |batch| batch[22] = 0x20), ErrorCode::INVALID_RECORD),
         (linked, ErrorCode::INVALID_RECORD),
         (bomb(Compression::Gzip), ErrorCode::MESSAGE_TOO_LARGE),

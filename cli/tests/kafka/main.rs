@@ -15,6 +15,7 @@ mod groups;
 mod import;
 mod operations;
 mod records;
+mod transactions;
 
 use client::Kafka;
 use support::TestCluster;

@@ -1,9 +1,10 @@
 //! Every Kafka request, at its newest version.
 
 use asof_kafka::*;
+use asof_proto::batch::{Batch, Compression, Stamp};
 
 use crate::{
-    kafka::{fetching, metadata_of, new_topic, one, production},
+    kafka::{batch_of, fetching, metadata_of, new_topic, one, production, record},
     table::{
         Call,
         Guard::{self, Hides, Login, Needs, Open},
@@ -38,7 +39,7 @@ fn any<T: Default>() -> Vec<T> {
 }
 
 pub fn rows() -> Vec<Row> {
-    [cluster(), records(), topics(), groups(), operations(), access()]
+    [cluster(), records(), topics(), groups(), transactions(), operations(), access()]
         .into_iter()
         .flatten()
         .collect()
@@ -154,6 +155,48 @@ fn groups() -> Vec<Row> {
     ]
 }
 
+fn transactions() -> Vec<Row> {
+    const WRITE: &str = "write transactional_id payroll";
+    const DESCRIBE: &str = "describe transactional_id payroll";
+    let (id, ids) = (|| Some("payroll".to_owned()), || ["payroll".to_owned()]);
+    let stamp = Some(Stamp { id: 1, epoch: 0, sequence: 0 });
+    let batch = Batch::parse(batch_of(&[record(1, "paid")], Compression::None, stamp)).unwrap();
+    let write = production("orders", 0, batch.in_transaction().into_bytes());
+    let added = with!(add_partitions_to_txn::Topic { name: "orders", partitions: [0] });
+    let offsets = with!(txn_offset_commit::Topic { name: "orders", partitions: any() });
+    let offsets = with!(txn_offset_commit::Request {
+        transactional_id: "payroll",
+        group_id: "billing",
+        topics: [offsets]
+    });
+    vec![
+        row(
+            Needs(&[DESCRIBE]),
+            with!(find_coordinator::Request { key_type: 1_i8, coordinator_keys: ids() }),
+        ),
+        row(
+            Needs(&[WRITE]),
+            with!(init_producer_id::Request { transactional_id: id(), transaction_timeout_ms: 1 }),
+        ),
+        row(
+            Needs(&[WRITE, "write topic orders"]),
+            with!(add_partitions_to_txn::Request { transactional_id: "payroll", topics: [added] }),
+        ),
+        row(
+            Needs(&[WRITE, "write topic orders"]),
+            produce::Request { transactional_id: id(), ..write },
+        ),
+        row(
+            Needs(&[WRITE, "read group billing"]),
+            with!(add_offsets_to_txn::Request { transactional_id: "payroll", group_id: "billing" }),
+        ),
+        row(Needs(&[WRITE, "read group billing", "read topic orders"]), offsets),
+        row(Needs(&[WRITE]), with!(end_txn::Request { transactional_id: "payroll" })),
+        row(Needs(&[DESCRIBE]), with!(describe_transactions::Request { transactional_ids: ids() })),
+        row(Hides(&[DESCRIBE], "payroll"), list_transactions::Request::default()),
+    ]
+}
+
 fn operations() -> Vec<Row> {
     let moved = with!(alter_partition_reassignments::Topic { name: "orders", partitions: any() });
     let written = with!(describe_producers::Topic { name: "orders", partition_indexes: [0] });
@@ -166,11 +209,6 @@ fn operations() -> Vec<Row> {
             Needs(&["read topic orders"]),
             with!(describe_producers::Request { topics: [written] }),
         ),
-        row(
-            Needs(&["describe transactional_id t"]),
-            with!(describe_transactions::Request { transactional_ids: ["t".to_owned()] }),
-        ),
-        row(Login, list_transactions::Request::default()),
     ]
 }
 
