@@ -11,7 +11,7 @@ use asof_proto::v1::{AwaitDeliveryRequest, Reason, TakeRequest};
 
 use crate::{
     client, decision, delivered, history, output, patiently, pointer, run, stage,
-    support::{TestCluster, block_on, eventually, wait_until},
+    support::{TestCluster, block_on, eventually, http_get, wait_until},
     taking,
 };
 
@@ -150,6 +150,10 @@ fn a_frozen_target_holds_up_only_its_own_outputs() {
         outputs.iter().map(|placed| placed.offset.map(|offset| offset.0)).collect()
     };
     assert_eq!(offsets(&cluster), [None, Some(0)]);
+    let page =
+        http_get(&cluster.node(coordinator(&cluster, "t")).spec.http_listen, "/metrics").unwrap();
+    let backlog = page.1.lines().find(|line| line.starts_with("asof_decision_backlog_bytes{"));
+    assert!(backlog.unwrap().rsplit(' ').next().unwrap().parse::<f64>().unwrap() > 6e6);
     cluster.asof("topic delete frail --yes --timeout 1s").run().exits(3);
 
     // Enough commits by a group of the same shard to fold its log, and then a restart from that fold.

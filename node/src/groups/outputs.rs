@@ -44,6 +44,14 @@ struct Lane<'a> {
     is_archive: bool,
 }
 
+impl Shard {
+    /// How many decisions it has committed, and the size of those that it still holds.
+    pub(crate) fn decision_load(&self) -> (u64, usize) {
+        let docket = &self.machine.0.lock().ledger.docket;
+        (docket.count(), docket.bytes())
+    }
+}
+
 impl Node {
     /// Has the relay look after a replica that was just opened.
     pub(crate) fn keep_delivering(self: &Arc<Self>, shard: Arc<Shard>) {

@@ -41,12 +41,17 @@ use crate::{
     catalog::Catalog,
     partition::no_quorum,
     service::{CallError, Deadline},
-    wire::{ShardCommand, group_answer::Kind as Answer, group_call::Kind as Call},
+    wire::{
+        DecisionCall, ShardCommand, decision_call, group_answer::Kind as Answer,
+        group_call::Kind as Call,
+    },
 };
 
 /// Requests that may wait for one shard. Apart from the budget for records, so that busy
 /// producers cannot cost a member its heartbeats.
 const QUEUE_BYTES: usize = 2 * MAX_REQUEST_BYTES;
+/// The part of the queue that decisions leave free, for the same reason.
+const RESERVED_BYTES: usize = 8 << 20;
 /// What a request costs besides its bytes.
 const REQUEST_BYTES: usize = 1 << 10;
 /// An entry takes no more changes once it is this large.
@@ -79,6 +84,10 @@ pub(crate) struct Shard {
 }
 
 impl Call {
+    fn is_decision(&self) -> bool {
+        matches!(self, Self::Decision(DecisionCall { kind: Some(decision_call::Kind::Decide(_)) }))
+    }
+
     /// Whether the answer waits for other members, for as long as the group's own timeouts allow.
     pub(crate) fn is_held(&self) -> bool {
         matches!(self, Self::Join(_) | Self::Sync(_))
@@ -139,7 +148,10 @@ impl Shard {
 
     pub(crate) async fn call(&self, call: Call, deadline: Deadline) -> Result<Answer, CallError> {
         let cost = (REQUEST_BYTES + call.encoded_len()).min(QUEUE_BYTES) as u32;
-        let room = self.room.clone().try_acquire_many_owned(cost).map_err(|_| {
+        let room = self.room.clone().try_acquire_many_owned(cost).ok();
+        let room =
+            room.filter(|_| !call.is_decision() || self.room.available_permits() >= RESERVED_BYTES);
+        let room = room.ok_or_else(|| {
             Refusal::new(Reason::Busy, "the group's coordinator has too many requests; try again")
         })?;
         let is_held = call.is_held();
@@ -258,6 +270,7 @@ impl Task {
         let ledger = self.machine.0.lock().ledger.clone();
         let mut coordinator = Coordinator::new(Instant::now(), ledger);
         coordinator.catalog = Some(self.catalog.clone());
+        coordinator.first_position = crate::relay::position(term, 0);
         let bugs = [Bug::DecideAnyWindow, Bug::DecideWhenFenced, Bug::MisplacedLineage];
         coordinator.bug = bugs.into_iter().find(|bug| bug.is_planted(self.host.env()));
         coordinator.resume_transactions(self.moment());

@@ -1,5 +1,7 @@
 //! Stories of a shard's pointers, with every change passed through the replicated machine.
 
+mod decisions;
+
 use asof_log::LogIndex;
 use asof_proto::{
     consumer,
@@ -62,7 +64,7 @@ impl Story {
     /// Another replica takes over, from a fold.
     fn fail_over(&mut self) {
         let (saved, other) = (self.machine.save().unwrap(), ShardMachine::default());
-        assert!(saved.len() <= self.coordinator.state_bytes() + 16);
+        assert!(saved.len() <= self.coordinator.state_bytes() + self.coordinator.owed_bytes() + 16);
         other.restore(saved).unwrap();
         assert_eq!(other.0.lock().ledger, self.machine.0.lock().ledger);
         self.coordinator = Coordinator::new(Instant::now(), other.0.lock().ledger.clone());

@@ -36,6 +36,7 @@ impl Node {
         add_cluster(&mut page, &status);
         self.add_group_lag(&mut page, &topics, &status);
         self.add_relay_lag(&mut page, &topics);
+        self.add_decisions(&mut page);
         Ok(page.finish())
     }
 
@@ -76,6 +77,19 @@ impl Node {
         }
         let help = "Records between a group's pointers and their partitions' ends";
         page.gauges("group_lag_records", help, ["group", "topic"], series);
+    }
+
+    /// Only a shard's leader reports it, and only once it has had a decision.
+    fn add_decisions(&self, page: &mut Page) {
+        let shards: Vec<_> = self.shards.read().values().cloned().collect();
+        let led = shards.iter().filter(|shard| shard.replica.leading().is_some());
+        let loads = led.map(|it| ([it.replica.group().partition.to_string()], it.decision_load()));
+        let loads: Vec<_> = loads.filter(|(_, (count, _))| *count > 0).collect();
+        let counts = loads.iter().map(|(shard, (count, _))| (shard.clone(), *count));
+        page.gauges("decisions", "Decisions that a shard has ever committed", ["shard"], counts);
+        let held = loads.iter().map(|(shard, (_, bytes))| (shard.clone(), *bytes as u64));
+        let help = "Decisions that are not yet delivered and archived";
+        page.gauges("decision_backlog_bytes", help, ["shard"], held);
     }
 
     /// Only a partition's leader counts it, as that node does the delivering.

@@ -182,7 +182,15 @@ impl Coordinator {
         let outputs = filing.decision.iter().flat_map(|decision| &decision.outputs);
         for &Revision { topic, revision } in revisions {
             let name = outputs.clone().find(|it| it.topic_id == topic).map_or("", |it| &it.topic);
-            if revision < docket.fence(topic) {
+            // Its fence has gone with it, and the node that admitted the outputs may be behind.
+            if self
+                .catalog
+                .as_ref()
+                .is_some_and(|it| it.is_deleted(TopicId(topic)).unwrap_or(false))
+            {
+                let message = format!("the topic {name:?} was deleted");
+                return Err(Refusal::new(Reason::UnknownTopic, message));
+            } else if revision < docket.fence(topic) {
                 return busy(format!("the settings of {name:?} changed meanwhile; try again"));
             } else if docket.bytes_owed_to(topic) >= MAX_OWED_BYTES_PER_TOPIC {
                 return busy(format!("too many outputs are waiting to reach {name:?}; try again"));

@@ -40,6 +40,8 @@ pub(crate) struct Recalled {
     pub removed_before: u64,
     /// How many decisions the shard has made.
     pub end: u64,
+    /// They are from the archive, so they will not change.
+    is_final: bool,
 }
 
 fn number(decision: &Decision) -> u64 {
@@ -94,7 +96,7 @@ impl Node {
     ) -> Result<v1::ListDecisionsResponse, CallError> {
         let v1::ListDecisionsRequest { group, start, timeout_ms } = request;
         self.authorize(caller, Operation::Read, Resource::Group(&group))?;
-        let Recalled { mut decisions, removed_before, end } =
+        let Recalled { mut decisions, removed_before, end, .. } =
             self.recall(shard_of(&group), start, Deadline::after_ms(timeout_ms)).await?;
         let next = decisions.last().map_or(start.max(removed_before), |last| number(last) + 1);
         decisions.retain(|decision| decision.group == group);
@@ -179,12 +181,12 @@ impl Node {
             return Err(effectless(unexpected()));
         };
         if archived == 0 {
-            return Ok(Recalled { decisions: pending, removed_before: 0, end });
+            return Ok(Recalled { decisions: pending, removed_before: 0, end, is_final: false });
         }
         let archive = self.archive_of(shard, archive, deadline).await?;
         let removed = |count: u64| {
             let removed_before = start + count.min(archived);
-            Ok(Recalled { decisions: Vec::new(), removed_before, end })
+            Ok(Recalled { decisions: Vec::new(), removed_before, end, is_final: true })
         };
         let batches = match self.page_from_any(&archive, Offset(offset), deadline).await {
             Err(Refusal { start: Some(kept), .. }) if kept > offset => {
@@ -212,7 +214,7 @@ impl Node {
             (0, _) => removed(archived),
             _ => {
                 decisions.truncate(intact);
-                Ok(Recalled { decisions, removed_before: 0, end })
+                Ok(Recalled { decisions, removed_before: 0, end, is_final: true })
             }
         }
     }
@@ -309,6 +311,9 @@ impl Judge<'_> {
                 return Ok(decided);
             } else if here.all(|placed| placed.offset.is_some()) {
                 return Ok(produced);
+            } else if page.is_final {
+                // A forced recovery has lost the offset.
+                return Ok(Origin { unverified: true, ..decided });
             }
             // The record can be read a moment before its offset is noted.
             self.pages.remove(&id.shard);
