@@ -10,6 +10,7 @@
 mod access;
 mod audit;
 mod catalog;
+mod compaction;
 mod groups;
 mod grpc;
 mod http;

@@ -76,6 +76,7 @@ impl Node {
         });
         node.start_membership();
         node.host.spawn(node.clone().keep_retention());
+        node.host.spawn(node.clone().keep_compacted());
         node.host.spawn(node.clone().keep_drafts_brief());
         Ok(node)
     }

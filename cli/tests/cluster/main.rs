@@ -6,6 +6,7 @@
 mod support;
 
 mod bad_input;
+mod compaction;
 mod conditions;
 mod cuts;
 mod damage;
@@ -17,6 +18,8 @@ mod gate;
 mod invariants;
 #[cfg(target_os = "linux")]
 mod memory;
+#[cfg(target_os = "linux")]
+mod namespaces;
 mod placement;
 mod rejoin;
 mod retention;

@@ -8,6 +8,7 @@ mod support;
 mod admin;
 mod bad_input;
 mod client;
+mod compaction;
 mod conditions;
 mod consumers;
 mod faults;

@@ -39,6 +39,8 @@ fn level_of(command: &metadata_command::Kind) -> u32 {
     let is_new = |name: &String| is_fenced(name) && name != "immutable";
     let is_newer = |name: &String| name == "condition.headers";
     match command {
+        Create(topic) if topic.is_compacted() => 2,
+        Alter(change) if crate::catalog::settings::compacts(&change.settings) => 2,
         Create(topic) if topic.settings.keys().any(is_newer) => 2,
         Alter(change) if change.settings.keys().chain(&change.reset).any(is_newer) => 2,
         Create(topic) if topic.is_trail || topic.settings.keys().any(is_new) => 1,

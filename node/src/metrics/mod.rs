@@ -23,6 +23,8 @@ pub(crate) struct Metrics {
     started_ms: i64,
     committed: Counter,
     refused: Counter,
+    pub compactions: Counter,
+    pub compaction_bytes: Counter,
     unknown: Counter,
     refusals: Family<[(&'static str, &'static str); 1], Counter>,
     records: Counter,

@@ -50,6 +50,9 @@ impl Node {
         }
         let repaired = ConstCounter::new(self.host.repaired());
         page.add("repaired_entries", "Damaged entries mended from peers", repaired);
+        let Metrics { compactions, compaction_bytes, .. } = &self.metrics;
+        page.add("compactions", "Rounds of compaction that this node led", compactions.clone());
+        page.add("compaction_bytes", "What those rounds wrote", compaction_bytes.clone());
     }
 
     /// Only a group's coordinator reports it, so that a sum over the nodes counts it once.

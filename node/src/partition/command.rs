@@ -8,7 +8,9 @@ use asof_proto::{Offset, batch::Batch};
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 
+use super::Step;
 use crate::{
+    compaction::Kept,
     relay::Progress,
     wire::{Claim, Note, Notes},
 };
@@ -22,6 +24,8 @@ const FENCE: u8 = 6;
 const BEGIN_AT: u8 = 7;
 const CLAIM: u8 = 8;
 const UNOPENED: u8 = 14;
+const KEEP: u8 = 18;
+const HORIZON: u8 = 19;
 const HEADER_BYTES: usize = 9;
 
 pub(super) enum Action {
@@ -37,6 +41,8 @@ pub(super) enum Action {
     Fence(u64),
     /// The log starts and ends here, if it ends at 0.
     BeginAt(Offset),
+    /// A step of compaction.
+    Compact(Step),
     /// This transaction has ended without being open here.
     Unopened { producer: i64, serial: u64 },
     /// This is now the latest claim.
@@ -124,6 +130,23 @@ pub(super) fn unopened(time_ms: i64, producer: i64, serial: u64) -> Vec<u8> {
     body
 }
 
+pub(super) fn compact(time_ms: i64, step: &Step) -> Vec<u8> {
+    let mut body = vec![if matches!(step, Step::Keep(_)) { KEEP } else { HORIZON }];
+    body.put_i64(time_ms);
+    match step {
+        Step::Horizon(offset) => body.put_u64(offset.0),
+        Step::Keep(kept) => {
+            body.put_u64(kept.reach.0);
+            body.put_i64(kept.max_timestamp);
+            body.put_u64(kept.tombstones.start.0);
+            body.put_u64(kept.tombstones.end.0);
+            body.reserve_exact(kept.bytes());
+            kept.batches.iter().for_each(|batch| body.put_slice(batch.bytes()));
+        }
+    }
+    body
+}
+
 /// The leader's time, and what the entry does.
 pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
     let (kind, time_ms) = (body.try_get_u8()?, body.try_get_i64()?);
@@ -137,6 +160,13 @@ pub(super) fn decode(mut body: Bytes) -> io::Result<(i64, Action)> {
             position: body.try_get_u64()?,
             count: body.try_get_u64()?,
         }),
+        KEEP => Action::Compact(Step::Keep(Kept {
+            reach: Offset(body.try_get_u64()?),
+            max_timestamp: body.try_get_i64()?,
+            tombstones: Offset(body.try_get_u64()?)..Offset(body.try_get_u64()?),
+            batches: Batch::split(body).collect::<Result<_, _>>().map_err(io::Error::other)?,
+        })),
+        HORIZON => Action::Compact(Step::Horizon(Offset(body.try_get_u64()?))),
         FENCE => Action::Fence(body.try_get_u64()?),
         BEGIN_AT => Action::BeginAt(Offset(body.try_get_u64()?)),
         CLAIM => Action::Claim(Claim::decode(body)?),

@@ -16,7 +16,7 @@ use std::{
     },
 };
 
-use asof_log::{RecordSpan, Term};
+use asof_log::{LogIndex, RecordSpan, Term};
 use asof_proto::{
     Offset,
     batch::Batch,
@@ -29,7 +29,7 @@ use tokio::{
 };
 
 use super::{
-    Fill, Ledger, command,
+    Compact, Fill, Ledger, command,
     condition::Attempt,
     state::{State, Verdict},
 };
@@ -78,6 +78,9 @@ pub(crate) enum Write {
     Marker(TransactionMarker),
     /// Drop the log before the start.
     Fold,
+    /// Start a segment on every replica, and say where the partition then ends.
+    Roll,
+    Compact(Compact),
 }
 
 pub(super) enum Answer {
@@ -174,8 +177,9 @@ impl Gate {
             _ => self.replica.apply_whole_log().await.map(|()| self.ledger.state.lock().clone())?,
         };
         self.host.wait_for_disk().await;
-        let has_records =
-            waiting.iter().any(|w| matches!(w.write, Write::Batch { .. } | Write::Fill(_)));
+        let has_records = waiting
+            .iter()
+            .any(|w| matches!(w.write, Write::Batch { .. } | Write::Fill(_) | Write::Compact(_)));
         let confirmed = self.replica.confirm(term, has_records).await;
         while confirmed.is_ok() && !waiting.is_empty() {
             if let Some(fold) = waiting.pop_front_if(|next| matches!(next.write, Write::Fold)) {
@@ -184,6 +188,15 @@ impl Gate {
                         fold.sender.answer(Answer::Final(Ok(reply::Kind::Done(<_>::default()))))
                     }
                     false => fold.sender.refuse(no_quorum(NoQuorum::Unconfirmed)),
+                }
+                continue;
+            }
+            if let Some(roll) = waiting.pop_front_if(|next| matches!(next.write, Write::Roll)) {
+                match self.replica.roll(term).await {
+                    Ok(_) => {
+                        roll.sender.answer(Answer::Final(Ok(reply::Kind::Compacted(tip.end.0))))
+                    }
+                    Err(cause) => roll.sender.refuse(no_quorum(cause)),
                 }
                 continue;
             }
@@ -261,7 +274,16 @@ impl Gate {
                     let senders = vec![(sender, reply::Kind::Done(<_>::default()))];
                     return Some(Draft { command, senders });
                 }
-                Write::Batch { .. } | Write::Fold => return None,
+                Write::Compact(it) if it.term != term || it.revision < tip.revision => {
+                    sender.refuse(outdated());
+                    return None;
+                }
+                Write::Compact(Compact { step, .. }) => {
+                    // Nothing is read by way of the tip, so any rising number will do for an index.
+                    tip.compact(&step, LogIndex(tip.mark), time_ms);
+                    (command::compact(time_ms, &step), reply::Kind::Done(<_>::default()))
+                }
+                Write::Batch { .. } | Write::Fold | Write::Roll => return None,
             };
             tip.finish(time_ms);
             let command = Command::new(body.into(), None);

@@ -6,10 +6,12 @@
 mod aborts;
 mod command;
 mod condition;
+mod dated;
 mod endings;
 mod fill;
 mod gate;
 mod history;
+mod kept;
 mod notes;
 mod sizes;
 mod state;
@@ -40,6 +42,7 @@ pub(crate) use self::{
     endings::{Endings, not_open},
     fill::Fill,
     gate::{Write, no_quorum},
+    kept::{Compact, Step},
     notes::Intended,
     state::NOTHING_MISSING,
     transactions::View,
@@ -73,6 +76,8 @@ pub(crate) struct Position {
     /// None of them is before this offset.
     pub settled: u64,
     pub claim: Option<u64>,
+    /// Compaction has passed over the offsets before this.
+    pub compacted: Offset,
     /// The entry that brought it here.
     index: u64,
 }
@@ -101,6 +106,7 @@ impl Ledger {
             owed,
             settled,
             claim,
+            compacted: Offset(state.compacted.point),
             index,
         });
     }
@@ -145,6 +151,7 @@ impl Machine for Ledger {
             Action::Unopened { producer, serial } => {
                 state.transactions.endings.add(producer, serial)
             }
+            Action::Compact(step) => state.compact(&step, index, time_ms),
             Action::BeginAt(at) => state.begin_at(at),
             Action::Trim(before) => _ = state.trim(before),
             Action::Seal { producer, epoch } => drop(state.seal(producer, epoch, 0, time_ms)),
@@ -201,7 +208,7 @@ impl Partition {
 
     /// The bytes of batches from the log's start on.
     pub(crate) fn retained_bytes(&self) -> u64 {
-        self.ledger.state.lock().sizes.retained()
+        self.ledger.state.lock().retained_bytes()
     }
 
     pub(crate) fn producers(&self) -> Vec<crate::wire::ProducerRecord> {
@@ -294,13 +301,28 @@ impl Partition {
         offset: Offset,
         cursor: &mut Option<LogIndex>,
     ) -> Result<Vec<Batch>, Unreadable> {
-        if cursor.is_none() {
-            *cursor = self.replica.find_offset(offset).await?;
+        if offset >= self.position().compacted {
+            let batches = self.original_page(offset, cursor).await?;
+            // Or else their entries may have been dropped during the read.
+            if offset >= self.position().compacted {
+                return Ok(batches);
+            }
         }
+        *cursor = None;
+        Box::pin(self.kept_page(offset)).await
+    }
+
+    async fn original_page(
+        &self,
+        offset: Offset,
+        cursor: &mut Option<LogIndex>,
+    ) -> Result<Vec<Batch>, Unreadable> {
         let mut batches = Vec::new();
-        while batches.is_empty()
-            && let Some(from) = *cursor
-        {
+        while batches.is_empty() {
+            if cursor.is_none() {
+                *cursor = self.replica.find_offset(offset).await?;
+            }
+            let Some(from) = *cursor else { break };
             let entries = self.replica.read(from, PAGE_BYTES).await?;
             let Some(last) = entries.last() else { break };
             *cursor = Some(LogIndex(last.id.index.0 + 1));
@@ -308,33 +330,10 @@ impl Partition {
                 let all = stored_batches(entry).map_err(Unreadable::Io)?;
                 batches.extend(all.into_iter().filter(|batch| batch.end_offset() > offset));
             }
+            // What compaction has appended may go on for long, so search rather than read on.
+            cursor.take_if(|_| entries.iter().all(|entry| entry.records.is_none()));
         }
         Ok(batches)
-    }
-
-    /// The first retained record whose timestamp is at least `timestamp`.
-    pub(crate) async fn find_time(&self, timestamp: i64) -> Result<Option<Offset>, Unreadable> {
-        let start = self.position().start;
-        let Some(first_match) = self.replica.find_time(timestamp).await? else { return Ok(None) };
-        let Some(first_kept) = self.replica.find_offset(start).await? else { return Ok(None) };
-        // The match may have been trimmed, and the index knows only of the first.
-        let mut cursor = Some(first_match.max(first_kept));
-        let unreadable = |error| Unreadable::Io(io::Error::other(error));
-        loop {
-            let batches = self.page(start, &mut cursor).await?;
-            if batches.is_empty() {
-                return Ok(None);
-            }
-            for batch in batches {
-                for record in batch.records().map_err(unreadable)? {
-                    let (offset, record) = record.map_err(unreadable)?;
-                    if offset >= start && record.timestamp >= timestamp {
-                        return Ok(Some(offset));
-                    }
-                }
-            }
-            tokio::task::consume_budget().await;
-        }
     }
 }
 

@@ -36,6 +36,15 @@ impl Sizes {
         };
     }
 
+    /// About how many of the retained bytes lie before `offset`.
+    pub(super) fn retained_before(&self, offset: Offset, end: Offset) -> u64 {
+        let passed = self.milestones.iter().take_while(|it| it.offset <= offset.0).last();
+        match passed {
+            _ if offset >= end => self.retained(),
+            passed => passed.map_or(0, |it| it.written_before.saturating_sub(self.trimmed)),
+        }
+    }
+
     /// The latest start known to keep at least `bytes`.
     pub(super) fn start_keeping(&self, bytes: u64) -> Option<Offset> {
         let keeps_enough = |m: &&Milestone| self.written - m.written_before >= bytes;

@@ -23,7 +23,10 @@ use super::transactions::Transactions;
 use crate::wire::OpenTransaction;
 use crate::{
     relay::Inbox,
-    wire::{BatchRecord, Claim, Met, Outbox, PartitionCheckpoint, ProducerRecord, Sizes, note},
+    wire::{
+        BatchRecord, Claim, Compacted, Met, Outbox, PartitionCheckpoint, ProducerRecord, Sizes,
+        note,
+    },
 };
 
 /// Lower ids are those of Kafka's producers, which know nothing of marks.
@@ -62,6 +65,7 @@ pub(super) struct State {
     pub revision: u64,
     pub outbox: Outbox,
     pub inbox: Inbox,
+    pub compacted: Compacted,
     pub transactions: Transactions,
     pub claim: Claim,
     /// The latest command whose producer has been forgotten.
@@ -200,8 +204,7 @@ impl State {
     /// Moves the start in the current command, and returns it. It never moves back.
     pub(super) fn trim(&mut self, before: Offset) -> Offset {
         self.start = self.start.max(before.min(self.trim_limit()));
-        self.sizes.trim(self.start, self.end);
-        self.transactions.aborts.forget_before(self.start);
+        self.release();
         self.start
     }
 
@@ -250,6 +253,7 @@ impl From<&State> for PartitionCheckpoint {
             revision: state.revision,
             outbox: Some(state.outbox.clone()),
             inbox: state.inbox.save(),
+            compacted: (state.compacted.point > 0).then(|| state.compacted.clone()),
             transactions: Some(state.transactions.save()),
             claim: Some(state.claim),
         }
@@ -265,6 +269,7 @@ impl From<PartitionCheckpoint> for State {
             mark: saved.mark,
             revision: saved.revision,
             outbox: saved.outbox.unwrap_or_default(),
+            compacted: saved.compacted.unwrap_or_default(),
             inbox: Inbox::restore(&saved.inbox),
             transactions: Transactions::restore(saved.transactions.unwrap_or_default()),
             claim: saved.claim.unwrap_or_default(),

@@ -31,7 +31,7 @@ impl Partition {
         let position = self.position();
         let mut start = position.start;
         if let Some(bytes) = retention.max_bytes {
-            start = start.max(self.ledger.state.lock().sizes.start_keeping(bytes).unwrap_or(start));
+            start = start.max(self.ledger.state.lock().start_keeping(bytes).unwrap_or(start));
         }
         if let Some(age_ms) = retention.max_age_ms.filter(|_| start < position.end) {
             self.wait_for_end(position.end).await?;
@@ -45,26 +45,27 @@ impl Partition {
     pub(crate) fn is_fold_due(&self, retention: Retention) -> bool {
         let last = *self.ledger.last_fold.lock();
         let state = self.ledger.state.lock();
-        let waste = state.sizes.trimmed.saturating_sub(last.trimmed_bytes);
+        let waste = state.freed_bytes().saturating_sub(last.trimmed_bytes);
         let is_overdue = last.at.elapsed() >= Duration::from_millis(retention.reclaim_after_ms);
         let enough =
-            state.sizes.retained().max(SMALL_FOLD_BYTES).min(retention.reclaim_after_bytes);
+            state.retained_bytes().max(SMALL_FOLD_BYTES).min(retention.reclaim_after_bytes);
         waste >= enough || (waste > 0 && is_overdue)
     }
 }
 
 impl super::gate::Gate {
-    /// Drops the entries that lie wholly before the start. Whether that was done.
+    /// Drops the front of the log, as far as no reader can be served from it. Whether that was done.
     pub(super) async fn fold(&self, term: asof_log::Term) -> bool {
-        let (start, trimmed_bytes) = {
-            let state = self.ledger.state.lock();
-            (state.start, state.sizes.trimmed)
-        };
         // With everything applied, no record can lie beyond what the search sees.
         if self.replica.apply_whole_log().await.is_err() {
             return false;
         }
-        let Ok(first_kept) = self.replica.find_offset(start).await else { return false };
+        let (start, first_stretch, trimmed_bytes) = {
+            let state = self.ledger.state.lock();
+            (state.original_start(), state.compacted.first_index(), state.freed_bytes())
+        };
+        let Ok(first_original) = self.replica.find_offset(start).await else { return false };
+        let first_kept = first_original.into_iter().chain(first_stretch).min();
         let through = first_kept.map(|kept| LogIndex(kept.0.saturating_sub(1)));
         let is_done = self.replica.fold(term, through).await.is_ok();
         if is_done {

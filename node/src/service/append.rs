@@ -347,6 +347,11 @@ impl Node {
         } else if batch.is_transactional() && batch.stamp().is_none() {
             return Err(invalid("a transactional batch must name its producer"));
         }
+        if let Some(index) = survey.first_null_key.filter(|_| topic.is_compacted()) {
+            let message = format!("{:?} is compacted, so a record needs a key", topic.name);
+            let faults = vec![v1::RecordFault { index, message: message.clone() }];
+            return Err(Refusal { faults, ..invalid(message) });
+        }
         if batch.stamp().is_some_and(|stamp| stamp.epoch < 0 || stamp.sequence < 0) {
             return Err(invalid("a producer's epoch and sequence must not be negative"));
         }
@@ -394,7 +399,9 @@ impl From<Write> for request::Kind {
             Write::Fence { revision } => Self::Fence(revision),
             Write::Fill(fill) => Self::Fill(fill.into()),
             // Only a leader orders these, of its own gate.
-            Write::Fold | Write::Delivered(_) => Self::Trim(wire::Trim::default()),
+            Write::Fold | Write::Roll | Write::Compact(_) | Write::Delivered(_) => {
+                Self::Trim(wire::Trim::default())
+            }
         }
     }
 }

@@ -323,17 +323,30 @@ impl Slot<'_> {
         (self, page)
     }
 
-    fn take(&mut self, Page { batches, aborts, end }: Page, budget: &mut Budget) {
+    /// Whether `page` must wait for the next response, as compaction came between it and the last.
+    /// It may then overlap that, or lack the marker at which a client stops skipping a producer.
+    fn is_broken_by(&self, page: &Page) -> bool {
+        let overlaps = page.batches.first().is_some_and(|it| it.base_offset() < self.want.offset);
+        overlaps && self.batches.iter().any(|batch| batch.count() > 0)
+            || page.compacting_to > Offset(0) && !self.aborted.is_empty()
+    }
+
+    fn take(&mut self, page: Page, budget: &mut Budget) {
         self.is_closed = true;
+        if self.is_broken_by(&page) {
+            return;
+        }
+        let Page { batches, aborts, end, compacting_to } = page;
         let mut batches = batches.into_iter();
         while let Some(batch) = batches.next() {
-            let bytes = batch.bytes().len();
+            // Not every client can pass a batch without records, so one is served only as the last.
+            let bytes = if batch.count() == 0 { 0 } else { batch.bytes().len() };
             if budget.taken_bytes > 0 {
                 budget.is_spent = budget.taken_bytes + bytes > budget.max_bytes;
                 if budget.is_spent || bytes > self.want.max_bytes {
                     self.is_closed = true;
                     let batches = [batch].into_iter().chain(batches).collect();
-                    self.known.ahead = Page { batches, aborts, end };
+                    self.known.ahead = Page { batches, aborts, end, compacting_to };
                     return;
                 }
             }
@@ -347,6 +360,7 @@ impl Slot<'_> {
             self.aborted.extend(aborts.find(&batch));
             // Another page is worth reading only if a batch like this one would fit.
             self.is_closed = bytes > self.want.max_bytes;
+            self.batches.pop_if(|last| last.count() == 0);
             self.batches.push(batch);
         }
     }

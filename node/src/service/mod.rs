@@ -4,6 +4,7 @@
 mod access;
 mod append;
 mod audit;
+mod compaction;
 mod conditions;
 mod cuts;
 mod decisions;

@@ -44,6 +44,9 @@ struct Reader {
     until: Option<Offset>,
     as_of: Offset,
     is_raw: bool,
+    /// Whether `until` rises to take in what compaction has kept in place of earlier records.
+    misses_no_key: bool,
+    compacting_to: Offset,
     cut: Option<wire::CutPartitionRecord>,
     cursor: Option<LogIndex>,
     batches: VecDeque<Batch>,
@@ -71,6 +74,7 @@ impl Node {
             wanted.into_iter().map(|p| Target::new(&topic, p)).collect();
         let check = |target: Target| async move {
             let checked = self.checked_position(&target, deadline).await;
+            let compacted_before = checked.as_ref().ok().map(|(_, at)| at.compacted);
             let claim = checked.as_ref().ok().and_then(|(_, at)| at.claim);
             let (leader, start, end, audit) = match checked {
                 Ok((leader, at)) => (Some(leader.0), at.start, at.end, Some((at.owed, at.settled))),
@@ -80,7 +84,6 @@ impl Node {
                 }
             };
             let (partition, (audit_lag, audited_before)) = (target.group.partition, audit.unzip());
-            let compacted_before = None;
             PartitionOffsets {
                 partition,
                 start,
@@ -145,6 +148,8 @@ impl Node {
             next,
             until,
             is_raw: request.raw,
+            misses_no_key: request.until == Some(Until::UntilEnd(true)),
+            compacting_to: Offset(0),
             cut,
             cursor: None,
             batches: VecDeque::new(),
@@ -262,6 +267,7 @@ impl Reader {
         ReadResponse {
             next_offset: self.next.0,
             as_of: self.as_of.0,
+            compacting_to: self.compacting_to.0,
             until: self.until.map(|until| until.0),
             frozen: self.node.host.leader(self.target.group).is_none(),
             topic_id: self.target.group.topic.0,
@@ -291,7 +297,11 @@ impl Reader {
     async fn fetch(&mut self) -> Result<(), Refusal> {
         let (node, group) = (self.node.clone(), self.target.group);
         let local = match node.readable(group) {
-            Some(partition) => Some(node.local_page(&partition, self.next, &mut self.cursor).await),
+            Some(partition) => {
+                let page = node.local_page(&partition, self.next, &mut self.cursor).await;
+                self.note_compaction(partition.compacting_to(self.next));
+                Some(page)
+            }
             None => None,
         };
         // A replica that has moved away meanwhile is no reason to fail.
@@ -311,6 +321,13 @@ impl Reader {
         Ok(())
     }
 
+    fn note_compaction(&mut self, to: Offset) {
+        self.compacting_to = self.compacting_to.max(to);
+        if self.misses_no_key {
+            self.until = self.until.max(Some(to));
+        }
+    }
+
     async fn remote_page(&mut self) -> Result<(Vec<Batch>, Offset), Refusal> {
         if self.node.catalog.is_deleted(self.target.group.topic).unwrap_or(false) {
             return Err(busy("the replica has been removed"));
@@ -318,6 +335,7 @@ impl Reader {
         let question = request::Kind::Page(self.next.0);
         match self.node.ask_holders(&self.target, question, Deadline::after_ms(0)).await {
             Ok(reply::Kind::Page(page)) => {
+                self.note_compaction(Offset(page.compacting_to));
                 let intact = |bytes| {
                     Batch::parse(bytes).and_then(|batch| batch.verify_checksum().map(|()| batch))
                 };

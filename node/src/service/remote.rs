@@ -234,6 +234,9 @@ impl Node {
                 let traces = traced.map_err(|error| unreadable(&error, None))?;
                 Ok(reply::Kind::Traces(wire::TransactionTraces { traces }))
             }
+            Kind::Compacted(_) => {
+                Ok(reply::Kind::Compacted(self.durable_point(&*self.held(group)?).await?.0))
+            }
             Kind::Report(_) => Ok(reply::Kind::Report(self.report())),
             Kind::Verify(id) => Ok(reply::Kind::Verification(self.verification(id).await)),
         }
@@ -258,6 +261,7 @@ impl Node {
         let unstable = position.end.0 - end;
         Ok(wire::Position {
             index: index.0,
+            compacted: position.compacted.0,
             unstable,
             start,
             end,

@@ -45,6 +45,10 @@ impl Node {
             return Err(Refusal::new(Reason::Immutable, message).into());
         }
         topic.check_not_cut()?;
+        if !topic.deletes() {
+            let message = format!("{:?} has no delete in its cleanup.policy", topic.name);
+            return Err(Refusal::new(Reason::Immutable, message).into());
+        }
         let (_, position) = self.checked_position(&target, deadline).await?;
         let before = request.before.unwrap_or(position.end);
         if before > position.high_watermark() {

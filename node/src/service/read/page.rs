@@ -34,6 +34,8 @@ pub(in crate::service) struct Page {
     pub aborts: Aborts,
     /// Where the log is known to end, in this view.
     pub end: Offset,
+    /// See [`Partition::compacting_to`].
+    pub compacting_to: Offset,
 }
 
 impl wire::Position {
@@ -78,6 +80,23 @@ impl Node {
         cursor: &mut Option<LogIndex>,
         view: View,
     ) -> Result<Page, Refusal> {
+        loop {
+            let point = partition.position().compacted;
+            let page = self.try_page_here(partition, offset, cursor, view).await;
+            // A round that overtakes a read takes the list of its aborts away.
+            if page.is_ok() || !(point..partition.position().compacted).contains(&offset) {
+                return page;
+            }
+        }
+    }
+
+    async fn try_page_here(
+        &self,
+        partition: &Partition,
+        offset: Offset,
+        cursor: &mut Option<LogIndex>,
+        view: View,
+    ) -> Result<Page, Refusal> {
         let (refusal, bound) = (|error| unreadable(&error, Some(offset)), self.bounding(view));
         let mut batches = Vec::new();
         let is_committed = offset < bound.end_of(&partition.position());
@@ -87,7 +106,9 @@ impl Node {
             if arrived.is_ok() || is_committed || Bug::ServeUncommitted.is_planted(self.host.env())
             {
                 arrived.unwrap_or(Ok(())).map_err(refusal)?;
-                batches = partition.page(offset, cursor).await.map_err(refusal)?;
+                if !self.is_replaying_compaction(partition) {
+                    batches = partition.page(offset, cursor).await.map_err(refusal)?;
+                }
             }
         }
         // Before the aborts are looked up, so that every transaction before the end has its fate.
@@ -119,7 +140,7 @@ impl Node {
             let aborts = std::mem::take(&mut aborts);
             batches = batches.into_iter().map(|batch| committed(batch, &aborts)).collect();
         }
-        Ok(Page { batches, aborts, end })
+        Ok(Page { batches, aborts, end, compacting_to: partition.compacting_to(offset) })
     }
 
     /// The same, for another node.
@@ -135,6 +156,7 @@ impl Node {
             end: page.end.0,
             start: partition.position().start.0,
             aborted: page.aborts.into(),
+            compacting_to: page.compacting_to.0,
         }))
     }
 
@@ -192,5 +214,10 @@ fn intact(answer: reply::Kind) -> Result<Page, Refusal> {
     let parse = |bytes| Batch::parse(bytes).and_then(|b| b.verify_checksum().map(|()| b));
     let batches: Result<_, _> = page.batches.into_iter().map(parse).collect();
     let batches = batches.map_err(|error| busy(error.to_string()))?;
-    Ok(Page { batches, aborts: page.aborted.into(), end: Offset(page.end) })
+    Ok(Page {
+        batches,
+        aborts: page.aborted.into(),
+        end: Offset(page.end),
+        compacting_to: Offset(page.compacting_to),
+    })
 }
