@@ -11,6 +11,7 @@
 //! | `struct Clients` | A [`Script`], made once a run by `Default` |
 //! | `fn check(&mut Judge)` | Its checker |
 
+pub mod conditions;
 mod judge;
 mod rpc;
 mod site;
@@ -123,6 +124,8 @@ macro_rules! workloads {
 }
 
 workloads! {
+    /// Conditional append, and claims.
+    Conditions => conditions,
 }
 
 /// Some of the workloads. As text, their names with commas between, or `none`.

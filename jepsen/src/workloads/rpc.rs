@@ -115,6 +115,8 @@ unary! {
     CreateCutRequest => v1::Cut: CutsClient.create_cut, create_cut;
     DescribeCutRequest => v1::Cut: CutsClient.describe_cut, describe_cut;
     DeleteCutRequest => v1::DeleteCutResponse: CutsClient.delete_cut, delete_cut;
+    ClaimRequest => v1::ClaimResponse: LogClient.claim, claim;
+    ReleaseRequest => v1::ClaimResponse: LogClient.release, release_claim;
     OffsetsRequest => v1::OffsetsResponse: LogClient.offsets, offsets;
     FetchPointersRequest => v1::FetchPointersResponse: GroupsClient.fetch, fetch_pointers;
 }
