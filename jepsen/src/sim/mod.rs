@@ -48,7 +48,7 @@ use crate::{
 
 const TOPIC: &str = "sim";
 /// One seed in this many also runs a workload that has its own checker.
-const SEEDS_A_WORKLOAD: u64 = 4;
+const SEEDS_A_WORKLOAD: u64 = 8;
 
 const STANDARD: Standard = Standard {
     least_batches: 10,

@@ -13,8 +13,10 @@
 
 pub mod conditions;
 mod judge;
+pub mod pipeline;
 mod rpc;
 mod site;
+pub mod transactions;
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -126,6 +128,10 @@ macro_rules! workloads {
 workloads! {
     /// Conditional append, and claims.
     Conditions => conditions,
+    /// Three stages of workers, with their lineage and cuts.
+    Pipeline => pipeline,
+    /// Kafka transactions that consume and produce.
+    Transactions => transactions,
 }
 
 /// Some of the workloads. As text, their names with commas between, or `none`.

@@ -1,9 +1,13 @@
 //! The simulator's tests: random seeds, planted bugs, and scripted stories.
 
 mod conditions;
+mod pipeline;
 mod planted;
 mod seeds;
 mod stories;
+mod transactions;
+
+use std::collections::BTreeSet;
 
 use asof_jepsen::{
     check::Anomaly,
@@ -13,6 +17,7 @@ use asof_jepsen::{
     workloads::Workload,
 };
 use asof_raft::Bug;
+use parking_lot::Mutex;
 
 type Told = Result<(), Violation>;
 
@@ -45,6 +50,9 @@ fn workload_exposes(
     anomaly: Anomaly,
     story: fn(&mut Simulation) -> Told,
 ) {
+    /// The runs without a bug that some test has taken on.
+    static CLEARED: Mutex<BTreeSet<(&str, u64, usize)>> = Mutex::new(BTreeSet::new());
+
     let mut found = Vec::new();
     for seed in 0..8 {
         let mut setup = three_nodes(seed);
@@ -53,7 +61,9 @@ fn workload_exposes(
         buggy.bug = Some(bug);
         let verdict = simulate(buggy, story).unwrap().verdict;
         if verdict.has(anomaly) {
-            passes(setup, story);
+            if CLEARED.lock().insert((workload.name(), seed, story as usize)) {
+                passes(setup, story);
+            }
             return;
         }
         found.push(verdict.counts);

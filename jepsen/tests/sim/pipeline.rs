@@ -21,6 +21,18 @@ fn cuts(sim: &mut Simulation) -> Told {
     })
 }
 
+/// Each node in turn reaches the other two, which do not reach each other.
+fn bridges(sim: &mut Simulation) -> Told {
+    [(1, 2), (2, 3), (3, 1)].into_iter().try_for_each(|(a, b)| {
+        sim.act([Cut(Cut::Refuse, vec![(a, b), (b, a)]), Hold(1500), HealNetwork, Hold(100)])
+    })
+}
+
+/// Connections are reset at random, some between a delivery and its answer.
+fn resets(sim: &mut Simulation) -> Told {
+    sim.act([Disrupt(0), Hold(4000)])
+}
+
 #[test]
 fn a_window_that_starts_before_the_pointer_decides_an_input_twice() {
     workload_exposes(Pipeline, Bug::DecideAnyWindow, Anomaly::DecidedTwice, calm);
@@ -38,7 +50,7 @@ fn without_the_fence_a_zombie_decides() {
 
 #[test]
 fn a_delivery_that_is_taken_again_duplicates_an_output() {
-    workload_exposes(Pipeline, Bug::DeliverTwice, Anomaly::DuplicateOutput, cuts);
+    workload_exposes(Pipeline, Bug::DeliverTwice, Anomaly::DuplicateOutput, resets);
 }
 
 #[test]
@@ -53,12 +65,12 @@ fn a_window_that_is_recorded_wrongly_is_false_lineage() {
 
 #[test]
 fn a_cut_that_does_not_wait_for_delivery_is_stale() {
-    workload_exposes(Pipeline, Bug::CutBeforeDelivery, Anomaly::StaleCut, cuts);
+    workload_exposes(Pipeline, Bug::CutBeforeDelivery, Anomaly::StaleCut, bridges);
 }
 
 #[test]
 fn a_cut_that_is_not_raised_along_lineage_is_torn() {
-    workload_exposes(Pipeline, Bug::CutWithoutInputs, Anomaly::TornCut, cuts);
+    workload_exposes(Pipeline, Bug::CutWithoutInputs, Anomaly::TornCut, calm);
 }
 
 #[test]

@@ -121,7 +121,12 @@ impl Node {
         let floors =
             self.outlast(topics, self.positions(topics, deadline).await?, deadline).await?;
         let mut frontier = self.frontier_outside(passed, deadline).await?;
-        let seen = self.positions(topics, deadline).await?;
+        let mut seen = self.positions(topics, deadline).await?;
+        if Bug::CutWithoutInputs.is_planted(self.host.env()) {
+            // The moment between reading one end and another, drawn out until it matters.
+            sleep(Duration::from_millis(200)).await;
+            seen.extend(self.positions(topics.get(..1).unwrap_or_default(), deadline).await?);
+        }
         let late = self.positions(topics, deadline).await?;
         let late = self.outlast(topics, late, deadline).await?;
 
