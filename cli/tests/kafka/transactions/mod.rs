@@ -1,5 +1,6 @@
 //! Transactions, as Kafka's requests and native readers see them.
 
+mod compacted;
 mod faults;
 mod native;
 mod producer;

@@ -6,7 +6,7 @@ use asof_kafka::{
     ErrorCode, add_offsets_to_txn, add_partitions_to_txn, end_txn, init_producer_id, produce,
     txn_offset_commit,
 };
-use asof_proto::batch::{Batch, Compression, Stamp};
+use asof_proto::batch::{Batch, Compression, Record, Stamp};
 use bytes::Bytes;
 
 use crate::{
@@ -41,6 +41,7 @@ pub struct Producer {
     pub id: i64,
     pub epoch: i16,
     pub is_v2: bool,
+    key: Option<Bytes>,
     sequences: BTreeMap<(String, i16), i32>,
 }
 
@@ -58,9 +59,15 @@ impl Producer {
 
     pub fn with_timeout(cluster: &TestCluster, via: u32, name: &str, ms: i32) -> Outcome<Self> {
         let (kafka, sequences) = (connect(cluster, via), BTreeMap::new());
-        let mut new = Self { kafka, name: name.into(), id: -1, epoch: -1, is_v2: true, sequences };
+        let mut new =
+            Self { kafka, name: name.into(), id: -1, epoch: -1, is_v2: true, key: None, sequences };
         persistently(|| new.init(ms))?;
         Ok(new)
+    }
+
+    /// Has it give each of its records this key.
+    pub fn with_key(self, key: &'static str) -> Self {
+        Self { key: Some(key.into()), ..self }
     }
 
     pub fn init(&mut self, transaction_timeout_ms: i32) -> Outcome {
@@ -91,7 +98,11 @@ impl Producer {
     pub fn batch(&self, topic: &str, value: &str) -> Bytes {
         let sequence = self.sequences.get(&(topic.into(), self.epoch)).copied().unwrap_or(0);
         let stamp = Some(Stamp { id: self.id, epoch: self.epoch, sequence });
-        let batch = batch_of(&[record(1, value)], Compression::None, stamp);
+        let batch = batch_of(
+            &[Record { key: self.key.clone(), ..record(1, value) }],
+            Compression::None,
+            stamp,
+        );
         Batch::parse(batch).unwrap().in_transaction().into_bytes()
     }
 
