@@ -43,6 +43,10 @@ pub enum Anomaly {
     StartWentBack,
     /// A log's start is beyond every trim.
     OverTrimmed,
+    /// A reader of a compacted topic was left with a value that had been deleted.
+    Resurrected,
+    /// A tombstone went before its time.
+    EarlyExpiry,
     /// After healing, replicas differ on where the log starts.
     UnevenStart,
     /// A group's pointer is below an acknowledged commit, or below where it was seen.
@@ -120,6 +124,8 @@ impl fmt::Display for Anomaly {
             Self::Miscount => "miscount",
             Self::StartWentBack => "start went back",
             Self::OverTrimmed => "over-trimmed",
+            Self::Resurrected => "resurrected",
+            Self::EarlyExpiry => "early expiry",
             Self::UnevenStart => "uneven start",
             Self::PointerWentBack => "pointer went back",
             Self::PointerAhead => "pointer ahead",
@@ -204,9 +210,9 @@ impl Invariant {
                 &[Ghost, AbortedRead, LostWrite, PrecommittedRead, Cycle, TornTransaction]
             }
             Self::FailurePausesTime => &[LostWrite, Unseen, NoProgress, HungTransaction],
-            Self::PublishedRecordsAreImmutable => &[InconsistentOffsets, OverTrimmed],
+            Self::PublishedRecordsAreImmutable => &[InconsistentOffsets, OverTrimmed, EarlyExpiry],
             Self::CorrectnessBeatsFreshness => {
-                &[PollSkip, BackwardPoll, BackwardSend, PointerAhead, Unrepaired]
+                &[PollSkip, BackwardPoll, BackwardSend, PointerAhead, Unrepaired, Resurrected]
             }
             Self::KnowledgeIsHistorical => &[StaleEnd, NotFrozen, NotLinearizable, Inconclusive],
             Self::TheLogInformsAndNeverActs => &[AlteredRecord],

@@ -11,6 +11,7 @@
 //! | `struct Clients` | A [`Script`], made once a run by `Default` |
 //! | `fn check(&mut Judge)` | Its checker |
 
+pub mod compaction;
 pub mod conditions;
 mod judge;
 pub mod pipeline;
@@ -126,6 +127,8 @@ macro_rules! workloads {
 }
 
 workloads! {
+    /// Keys that are written and deleted in a compacted topic.
+    Compaction => compaction,
     /// Conditional append, and claims.
     Conditions => conditions,
     /// Three stages of workers, with their lineage and cuts.

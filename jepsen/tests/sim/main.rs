@@ -1,5 +1,6 @@
 //! The simulator's tests: random seeds, planted bugs, and scripted stories.
 
+mod compaction;
 mod conditions;
 mod pipeline;
 mod planted;
