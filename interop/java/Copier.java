@@ -23,7 +23,7 @@ record Copier(
   static void serve(Map<String, Object> config, String source, String target, String name)
       throws Exception {
     var reading = new HashMap<>(config);
-    reading.put("group.id", name);
+    reading.put("group.id", target);
     reading.put("group.protocol", "consumer");
     reading.put("auto.offset.reset", "earliest");
     reading.put("enable.auto.commit", false);

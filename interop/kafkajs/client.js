@@ -114,7 +114,7 @@ async function transact(source, target, name) {
     maxInFlightRequests: 1,
     createPartitioner: Partitioners.DefaultPartitioner,
   })
-  const consumer = kafka.consumer({ groupId: name, sessionTimeout: 10_000, maxWaitTimeInMs: 500 })
+  const consumer = kafka.consumer({ groupId: target, sessionTimeout: 10_000, maxWaitTimeInMs: 500 })
   /** @type {Map<number, string>} The source's values by offset. It has no gaps. */
   const values = new Map()
   const arrivals = new EventEmitter()
@@ -147,7 +147,7 @@ async function transact(source, target, name) {
         await transaction.send({ topic: target, messages: [{ key: value, value }] })
       }
       const topics = [{ topic: source, partitions: [{ partition: 0, offset: String(position) }] }]
-      await transaction.sendOffsets({ consumerGroupId: name, topics })
+      await transaction.sendOffsets({ consumerGroupId: target, topics })
     },
     commit: async () => {
       await transaction.commit()

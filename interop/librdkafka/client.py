@@ -114,7 +114,7 @@ def transact(brokers: str, source: str, target: str, name: str) -> None:
     consumer = Consumer(
         {
             **connection(brokers),
-            "group.id": name,
+            "group.id": target,
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,
         }

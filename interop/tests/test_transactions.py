@@ -5,7 +5,8 @@ import pytest
 from driver.processes import Admin
 from driver.traffic import CLIENTS, FRANZ, Traffic
 
-SOURCE, TARGET, NAME = "orders", "invoices", "copier"
+SOURCE, TARGET = "orders", "invoices"
+GROUP = TARGET
 STEP = 10
 VALUES = [f"order-{number:02}" for number in range(4 * STEP)]
 # INVALID_PRODUCER_EPOCH, PRODUCER_FENCED, and librdkafka's own code for either.
@@ -20,8 +21,19 @@ def test_transactions(name, processes, cluster):
     cluster.ask("topic", "create", TARGET, "--partitions=3")
     cluster.produce(SOURCE, VALUES)
 
+    # The node that is killed coordinates both the transaction and the group. But librdkafka's
+    # send_offsets_to_transaction hangs once the group's coordinator has left the metadata
+    # (confluentinc/librdkafka#5511), so there it coordinates only the transaction.
+    observer("transaction", "any")
+    groups_node = observer.ask("group", GROUP)[1:2]
+    transactional_id = next(
+        candidate
+        for candidate in (f"copier-{number}" for number in range(100))
+        if (observer("transaction", candidate) == groups_node) != (name == "librdkafka")
+    )
+
     def begin(log):
-        command = [*client.program, "transact", cluster.brokers, SOURCE, TARGET, NAME]
+        command = [*client.program, "transact", cluster.brokers, SOURCE, TARGET, transactional_id]
         copier = Admin(processes, log, command)
         copier("init")
         copier("begin")
@@ -29,7 +41,7 @@ def test_transactions(name, processes, cluster):
 
     def seen():
         """The copies that a native reader gets, and the group's position."""
-        (progress,) = cluster.ask("group", "describe", NAME)[0]["partitions"]
+        (progress,) = cluster.ask("group", "describe", GROUP)[0]["partitions"]
         return sorted(row["value"] for row in cluster.read(TARGET)), progress["offset"] or 0
 
     def await_copied(count):
@@ -48,7 +60,7 @@ def test_transactions(name, processes, cluster):
 
     first("begin")
     first("copy", STEP)
-    cluster.kill(int(*observer("transaction", NAME)))
+    cluster.kill(int(*observer("transaction", transactional_id)))
     first("copy", STEP)
     first("commit")
     await_copied(3 * STEP)

@@ -49,6 +49,11 @@ var deliberate = []difference{
 	{"the end of this epoch, from a later one: *", "UNKNOWN_LEADER_EPOCH|-1", "NONE|some|5", anyEpoch},
 	{"the end of a later epoch: *", "-1", "some|5", "readers never see a record that is later truncated, so every epoch is good to the end"},
 
+	// Transactions.
+	{"describe the producers once *.CoordinatorEpoch", "some", "-1", "a marker is fenced by its transaction's serial"},
+	{"*describe *.Topics[__consumer_offsets]", "present", absent, "there are no internal topics"},
+	{"*write after the end: *.LogStartOffset|*write when fenced: *.LogStartOffset|write to an undeclared partition: *.LogStartOffset", "-1", "0", startInRefusals},
+
 	// Groups.
 	{"commit past the end: *.ErrorCode", "NONE", "OFFSET_OUT_OF_RANGE", neverPastTheEnd},
 	{"offsets after a commit past the end: *.Offset", "6", "-1", neverPastTheEnd},

@@ -117,7 +117,8 @@ func (s *session) listGroups(step string, states ...string) {
 }
 
 func (s *session) prepareGroup() {
-	s.topic(s.name, 2, forever)
+	// Kafka ends a fetch with its segment, and a marker is decades later than these records.
+	s.topic(s.name, 2, forever, "segment.ms=9000000000000")
 	s.ask(produce(s.name, batch(entries(1, 2, 3, 4, 5))))
 	s.awaitCoordinator()
 }
