@@ -1,6 +1,7 @@
 //! Transactions, as Kafka's requests and native readers see them.
 
 mod compacted;
+mod cuts;
 mod faults;
 mod native;
 mod producer;
@@ -22,6 +23,11 @@ use crate::{
     connect, stories,
     support::{TestCluster, wait_until},
 };
+
+#[test]
+fn a_cut_splits_no_transaction() {
+    cuts::while_two_producers_overlap(&TestCluster::start(3));
+}
 
 #[test]
 fn on_three_nodes() {
