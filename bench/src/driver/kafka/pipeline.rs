@@ -12,7 +12,7 @@ use asof_kafka::{
 use asof_proto::batch::{BatchBuilder, Compression, Record, Stamp};
 use tokio::time::sleep;
 
-use super::{Connection, Kafka, TIMEOUT_MS, batches, check, metadata_of, wanted};
+use super::{Connection, Kafka, TIMEOUT_MS, batches, check, is_passing, metadata_of, wanted};
 use crate::{
     driver::{Pipeline, now_ms, persist},
     load::PATIENCE,
@@ -24,6 +24,12 @@ const READ_COMMITTED: i8 = 1;
 const PAGE_BYTES: i32 = 1 << 20;
 /// Far less than clients wait, so that the figure is the broker's.
 const RETRY_DELAY: Duration = Duration::from_millis(2);
+const WAITS: [ErrorCode; 4] = [
+    ErrorCode::CONCURRENT_TRANSACTIONS,
+    ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+    ErrorCode::COORDINATOR_NOT_AVAILABLE,
+    ErrorCode::NOT_COORDINATOR,
+];
 
 /// Sends `request` until it is not told to wait. `code` finds the outcome in a response.
 async fn insist<R: Request>(
@@ -34,18 +40,11 @@ async fn insist<R: Request>(
     let start = Instant::now();
     loop {
         let response = connection.call(request).await?;
-        match code(&response).context("an empty response")? {
-            ErrorCode::CONCURRENT_TRANSACTIONS
-            | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
-            | ErrorCode::COORDINATOR_NOT_AVAILABLE
-            | ErrorCode::NOT_COORDINATOR
-            | ErrorCode::NOT_LEADER_OR_FOLLOWER
-                if start.elapsed() < PATIENCE =>
-            {
-                sleep(RETRY_DELAY).await;
-            }
-            code => return check(code).with_context(|| format!("{:?}", R::KEY)).map(|()| response),
+        let code = code(&response).context("an empty response")?;
+        if !(WAITS.contains(&code) || is_passing(code)) || start.elapsed() > PATIENCE {
+            return check(code).with_context(|| format!("{:?}", R::KEY)).map(|()| response);
         }
+        sleep(RETRY_DELAY).await;
     }
 }
 
