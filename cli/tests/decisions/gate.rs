@@ -79,6 +79,8 @@ pub fn one_output_that_is_not_admitted_refuses_the_whole_decision(cluster: &Test
     run(cluster, "topic create small --set max.message.bytes=200 --set retention.ms=86400000");
     run(cluster, "topic create strict --set schema.validation=id");
     run(cluster, "topic create mirrored --set audit.topic=whole-trail");
+    block_on(client(cluster).claim("mirrored", 0)).unwrap();
+    run(cluster, "topic create keyed --set cleanup.policy=compact");
     let grpc = cluster.grpc(1);
     let window = grpc.take(&taking("whole", "w"));
     let mut future = output("small", "x");
@@ -89,6 +91,8 @@ pub fn one_output_that_is_not_admitted_refuses_the_whole_decision(cluster: &Test
         (output("small", &"x".repeat(200)), Reason::TooLarge, "max.message.bytes"),
         (output("whole-out", &"x".repeat(10 << 20)), Reason::TooLarge, "at most 10 MiB"),
         (output("strict", "x"), Reason::SchemaViolation, "strict/0"),
+        (output("mirrored", "x"), Reason::WriterFenced, "claim"),
+        (output("keyed", "x"), Reason::Invalid, "needs a key"),
         (output("whole-trail", "x"), Reason::Denied, "audit trail"),
         (output("asof.decisions", "x"), Reason::Invalid, "only the cluster"),
         (future, Reason::InvalidTimestamp, "ahead"),

@@ -5,6 +5,7 @@ mod cuts;
 mod faults;
 mod native;
 mod producer;
+mod workers;
 
 use std::collections::BTreeSet;
 
@@ -17,6 +18,7 @@ use asof_proto::batch::{Compression, Stamp};
 use self::{
     native::*,
     producer::{Outcome, Producer, persistently},
+    workers::a_worker_decides_only_on_what_committed,
 };
 use crate::{
     client::*,
@@ -44,6 +46,7 @@ fn on_three_nodes() {
         transactions_are_described_and_listed,
         native_readers_see_only_what_committed,
         only_what_committed_is_mirrored,
+        a_worker_decides_only_on_what_committed,
         a_backup_holds_only_what_committed,
     );
 }
