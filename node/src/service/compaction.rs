@@ -21,7 +21,7 @@ use tokio::{
 use super::{CallError, Deadline, busy, remote::unexpected, view_failed};
 use crate::{
     Node,
-    catalog::settings::Compaction,
+    catalog::settings::{Compaction, Retention},
     compaction::{Latest, Sieve},
     partition::{Compact, Partition, Step, Write, unreadable},
     wire::{self, TopicRecord, reply, request},
@@ -42,6 +42,7 @@ const SPARE_DISK_BYTES: u64 = 256 << 20;
 struct Led<'a> {
     topic: &'a TopicRecord,
     rules: Compaction,
+    retention: Retention,
     partition: Arc<Partition>,
     term: Term,
 }
@@ -88,9 +89,10 @@ impl Node {
         let mut all = Vec::new();
         for topic in topics {
             let Some(rules) = topic.compaction() else { continue };
+            let retention = topic.retention();
             all.extend((0..topic.partitions).filter_map(|number| {
                 let partition = self.partition(topic.group(number))?;
-                Some(Led { topic, rules, term: partition.replica.leading()?, partition })
+                Some(Led { topic, rules, retention, term: partition.replica.leading()?, partition })
             }));
         }
         let waiting = all.iter().filter(|led| led.partition.compacted(|it| it.needs_horizon()));
@@ -106,7 +108,12 @@ impl Node {
             let began = Instant::now();
             match self.compact_if_due(led, memo).await {
                 Ok(false) => {}
-                Ok(true) => memo.rested_at = Some(began + began.elapsed() * REST_FACTOR),
+                Ok(true) => {
+                    // A follower that is behind must copy a round's entries before the next drops them.
+                    let took = began.elapsed();
+                    memo.not_before = memo.not_before.max(Some(began + took * 2));
+                    memo.rested_at = Some(began + took * REST_FACTOR);
+                }
                 Err(error) => {
                     memo.not_before = Some(began + began.elapsed() * REST_FACTOR);
                     let is_lasting = matches!(&error, CallError::Refused(refusal)
@@ -139,11 +146,13 @@ impl Node {
         }
         is_due |= is_past(memo.rested_at)
             && partition.compacted(|it| it.expired_before(now_ms, rules.tombstone_ms)).is_some();
+        // A move is throttled, and would have to begin again after every round.
+        is_due = is_due && !led.topic.placement(partition.replica.group().partition).is_moving();
         if is_due {
             Box::pin(self.round(led)).await?;
         }
         // The second case is a round whose leader did not last until its fold.
-        if is_due || partition.is_fold_due(led.topic.retention()) {
+        if is_due || partition.is_fold_due(led.retention) {
             self.order(partition, Write::Fold, Deadline::after_ms(0)).await?;
         }
         Ok(is_due)
