@@ -1,4 +1,10 @@
 import js from '@eslint/js'
 import globals from 'globals'
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.node } }]
+const CONSOLE = ['node/console/**']
+
+export default [
+  js.configs.recommended,
+  { ignores: CONSOLE, languageOptions: { globals: globals.node } },
+  { files: CONSOLE, languageOptions: { globals: globals.browser } },
+]

@@ -38,7 +38,7 @@ function judge({ cluster, nodes, metadata }, counts) {
     return [
       'F',
       `${some(counts.F)} frozen`,
-      `${up} Without a quorum, writes are refused. They resume when a majority is back.`,
+      `${up} A frozen partition refuses writes until a majority of its replicas is back.`,
     ]
   }
   if (metadata === 'F')

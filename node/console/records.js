@@ -106,8 +106,9 @@ function gap(from, to, why) {
  */
 function drawRows(place, { records, gaps }) {
   const all = [...records, ...gaps].sort((a, b) => a.offset - b.offset)
-  return all.flatMap((it) =>
-    'kind' in it ? gap(it.offset, it.end, GAPS[it.kind] ?? 'no record') : [drawRecord(place, it)],
+  return all.flatMap(
+    /** @returns {HTMLElement[]} */ (it) =>
+      'kind' in it ? gap(it.offset, it.end, GAPS[it.kind] ?? 'no record') : [drawRecord(place, it)],
   )
 }
 
@@ -205,7 +206,6 @@ export function recordBrowser({ params, signal }, topic, partition) {
     ['Offset', 'Time (UTC)', 'Key', 'Value'].map((it) => h('span', '', it)),
   )
   const body = h('div', '', headings, rows, pages)
-  const none = empty('No records here yet.')
   keepFresh(body, signal, async () => {
     const from = last
       ? { offset: last.next, tail }
@@ -213,13 +213,16 @@ export function recordBrowser({ params, signal }, topic, partition) {
     /** @type {Page} */
     const page = await get('console/api/records', { ...place, ...from }, signal)
     const isAtBottom = rows.scrollHeight - rows.scrollTop - rows.clientHeight < 40
-    none.remove()
+    rows.querySelector('.empty')?.remove()
     rows.append(
       ...gap(last?.next ?? page.first, page.first, 'passed over to keep up'),
       ...drawRows(place, page),
     )
     while (rows.childElementCount > TAIL_ROWS) rows.firstElementChild?.remove()
-    if (!rows.childElementCount) rows.append(none)
+    const none = page.frozen
+      ? 'No replica that is up knows of a record here.'
+      : 'No records here yet.'
+    if (!rows.childElementCount) rows.append(empty(none))
     if (isAtBottom && (tail || !(params.has('offset') || params.has('time'))))
       rows.scrollTop = rows.scrollHeight
     fill(asOf, drawAsOf(page))

@@ -98,7 +98,10 @@ function drawPartitions(topic, chosen, { partitions, page }) {
 
 /** @param {Settings} topic */
 function drawSettings({ settings, overridden }) {
-  const rows = Object.entries(settings).map(([name, value]) => {
+  const ordered = Object.entries(settings).sort(
+    ([a], [b]) => +overridden.includes(b) - +overridden.includes(a),
+  )
+  const rows = ordered.map(([name, value]) => {
     const kind = overridden.includes(name) ? 'set' : 'muted'
     return [h('code', kind, name), h('code', kind, value)]
   })
