@@ -5,12 +5,14 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlencode, urlsplit
 
 import pytest
 
 from driver.brokers import Cluster
-from driver.processes import DEADLINE_S, write_line
+from driver.processes import DEADLINE_S, Processes, write_line
 
 playwright = pytest.importorskip("playwright.sync_api", reason="interop/install adds it")
 expect = playwright.expect
@@ -276,8 +278,19 @@ def test_console_shows_a_user_only_what_its_acls_allow(tab, processes, binary):
     console.shows('{"id":7}')
 
 
-def test_console_maps_ten_thousand_partitions(tab, processes, binary):
-    cluster = Cluster(processes, binary, 1)
+@pytest.fixture
+def in_memory():
+    """Processes whose files are in memory if there is room: a disk deletes that many slowly."""
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 1 << 30
+    with (
+        TemporaryDirectory(dir="/dev/shm" if has_room else None) as directory,
+        Processes(Path(directory)) as children,
+    ):
+        yield children
+
+
+def test_console_maps_ten_thousand_partitions(tab, in_memory, binary):
+    cluster = Cluster(in_memory, binary, 1)
     cluster.ask("topic", "create", "wide", "--partitions=10000")
     console = tab(cluster.registries[0])
     with console.page.expect_response("**/api/cluster") as answer:
