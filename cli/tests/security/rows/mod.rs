@@ -21,7 +21,7 @@ pub fn furnish(cluster: &Secured) {
     for topic in ["rates", "invoices"] {
         cluster.admin(&format!("topic create {topic}")).ok();
     }
-    cluster.admin("pipe orders invoices --group copying --to-end -- cat").ok();
+    cluster.admin("pipe orders invoices --group copying --to-end --timeout 90s -- cat").ok();
     cluster.admin("topic create archive").ok();
     cluster.admin("cut create close archive").ok();
     let register = "POST /subjects/orders-value/versions";
