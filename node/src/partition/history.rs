@@ -48,8 +48,11 @@ impl Partition {
                 else {
                     continue;
                 };
-                let mut notes: BTreeMap<_, _> =
-                    notes.into_iter().filter_map(|note| Some((note.batch, note.kind?))).collect();
+                // A batch may have notes of other kinds too.
+                let mut notes: BTreeMap<_, _> = (notes.into_iter())
+                    .filter_map(|note| Some((note.batch, note.kind?)))
+                    .filter(|(_, kind)| matches!(kind, note::Kind::Began(_) | note::Kind::Ended(_)))
+                    .collect();
                 for (batch, place) in
                     batches.iter().zip(0..).filter(|(it, _)| it.is_transactional())
                 {

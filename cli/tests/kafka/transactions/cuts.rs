@@ -12,6 +12,7 @@ use crate::support::{TestCluster, wait_until};
 pub fn while_two_producers_overlap(cluster: &TestCluster) {
     with_topics(cluster, &["debits", "credits"]);
     let run = |command: &str| cluster.asof(&format!("{command} --json --timeout 60s")).ok().json();
+    run("topic alter debits --set audit.required=true");
     let committed = AtomicU64::new(0);
     thread::scope(|scope| {
         let cutting = scope.spawn(|| {
