@@ -76,16 +76,27 @@ pub fn inflict(
 /// Flips a bit in every stored copy of a record, and says whether there is any.
 pub fn rot(disk: &SimDisk, value: Value) -> bool {
     // A record's first header names it. Between key and value lies the value's zigzag length.
-    let header = payload::record(value).headers.swap_remove(0);
+    let mut record = payload::record(value);
+    let header = record.headers.swap_remove(0);
     let name = header.value.unwrap_or_default();
     let needle = [&header.key[..], &[name.len() as u8 * 2], &name[..]].concat();
+    // An audit entry has the same headers, after another value. It is spared, since one log entry
+    // of a trail may mirror the records that different nodes are to lose.
+    let value_end = match record.value.as_deref() {
+        None => &[1][..],
+        Some([]) => &[0][..],
+        Some(value) => &value[value.len().saturating_sub(4)..],
+    };
     let mut found = false;
     for (path, _) in disk.files() {
         let bytes = disk.contents(&path).unwrap_or_default();
         for (at, _) in
-            (0..).zip(bytes.windows(needle.len())).filter(|(_, window)| *window == needle)
+            (0_u64..).zip(bytes.windows(needle.len())).filter(|(_, window)| *window == needle)
         {
-            found |= disk.flip_bit(&path, at * 8).is_ok();
+            // The number of headers and the length of the key come between.
+            if bytes[..(at as usize).saturating_sub(2)].ends_with(value_end) {
+                found |= disk.flip_bit(&path, at * 8).is_ok();
+            }
         }
     }
     found
