@@ -12,6 +12,8 @@ const TIMEOUT_MS: u32 = 2_000;
 pub enum Order {
     /// Moves every partition to one or three nodes, chosen from this seed.
     Scatter(u64),
+    /// Moves every partition to this node alone.
+    Gather(u32),
     /// Moves every partition back to where it was created.
     Restore,
     /// Moves every replica off this node.
@@ -59,6 +61,9 @@ impl Order {
                     to(topic, partition, all.sample(&mut dice, count).copied().collect())
                 };
                 partitions.map(scatter).collect()
+            }
+            Self::Gather(node) => {
+                partitions.map(|(topic, p, _)| to(topic, p, vec![node])).collect()
             }
             Self::Restore => {
                 partitions.map(|(topic, p, first)| to(topic, p, first.to_vec())).collect()

@@ -4,7 +4,7 @@
 use asof_jepsen::{
     check::Anomaly,
     history::Step,
-    schedule::{Action::*, Cut},
+    schedule::{self, Action::*, Cut},
     sim::{Simulation, Trap, simulate},
 };
 
@@ -174,6 +174,22 @@ fn damage_that_a_read_stops_short_of_is_mended_unasked() {
         assert!(matches!(sim.read(b, 0, offset, offset + 1)?, Step::Ok(_)));
         sim.act([ExpectHealth])?;
         assert_eq!(sim.mended(), 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_move_to_one_node_survives_a_power_cut_there_at_every_step() {
+    passes(three_nodes(12), |sim| {
+        let [a, b, _] = cast(sim)?;
+        for operations in 0..16 {
+            sim.set_trap(a, Some(Trap::CutPower(operations)));
+            sim.act([Order(b, schedule::Order::Gather(a)), Hold(1500)])?;
+            sim.cut_power_now(&[a], 0.0)?;
+            sim.act([Start(vec![a]), ExpectSettled(b)])?;
+            sim.commit(a, 0)?;
+            sim.act([Order(b, schedule::Order::Restore), ExpectSettled(b), ExpectHealth])?;
+        }
         Ok(())
     });
 }

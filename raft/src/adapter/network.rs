@@ -21,6 +21,7 @@ use openraft::{
     },
     type_config::alias::SnapshotOf,
 };
+use tokio::time::timeout;
 
 use crate::{
     LinkDown, ReplicaId, guards,
@@ -36,6 +37,8 @@ pub(crate) const PIPELINE_REQUESTS: usize = 16;
 const OVERHEAD_BYTES: usize = 128;
 const BACKOFF_MIN: Duration = Duration::from_millis(5);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
+/// How long a request that waits for a change of members may keep its entries in memory.
+const EXCLUSION_PATIENCE: Duration = Duration::from_secs(1);
 
 type Rpc<T> = Result<T, RPCError<Types>>;
 
@@ -106,10 +109,30 @@ impl Follower {
         self.network.0.shared.peers.member(self.target).ok_or(LinkDown)
     }
 
+    /// Waits until any change of members that gives the target no vote has committed. Were it to
+    /// reach only the outgoing voters, they could not stand, and their longer logs would keep them
+    /// from voting for the others. A change from an earlier term is on this leader's disk already.
+    async fn await_exclusion(&self, request: &AppendEntriesRequest<Types>) -> Rpc<()> {
+        let excludes = |entry: &&RaftEntry| {
+            entry.log_id.leader_id.term == request.vote.leader_id.term
+                && matches!(&entry.payload, EntryPayload::Membership(members)
+                    if members.voter_ids().all(|voter| voter != self.target))
+        };
+        let Some(change) = request.entries.iter().rfind(excludes) else { return Ok(()) };
+        let (change, mut applied) =
+            (Some(types::log_id(change.log_id)), self.network.0.applied.subscribe());
+        let committed = applied.wait_for(|&applied| applied >= change).map_ok(drop);
+        match Box::pin(timeout(EXCLUSION_PATIENCE, committed)).await {
+            Ok(Ok(())) => Ok(()),
+            _ => Err(unreachable("the change of members has not committed")),
+        }
+    }
+
     async fn send(
         &self,
         request: AppendEntriesRequest<Types>,
     ) -> Rpc<impl Future<Output = Rpc<StreamAppendResult<Types>>> + use<>> {
+        self.await_exclusion(&request).await?;
         let session = self.session().map_err(unreachable)?;
         // The request keeps its entries, and their reservation, until there is room.
         let entries = request.entries.iter().cloned();
