@@ -77,6 +77,7 @@ impl Node {
         node.start_membership();
         node.host.spawn(node.clone().keep_retention());
         node.host.spawn(node.clone().keep_compacted());
+        node.host.spawn(node.clone().keep_ending_orphans());
         node.host.spawn(node.clone().keep_drafts_brief());
         Ok(node)
     }

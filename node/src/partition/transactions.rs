@@ -196,6 +196,10 @@ impl Partition {
         self.ledger.state.lock().transactions.open.get(&producer).copied()
     }
 
+    pub(crate) fn open_transactions(&self) -> Vec<OpenTransaction> {
+        self.ledger.state.lock().transactions.open.values().copied().collect()
+    }
+
     /// The mark for an [`Enlistment`] that is about to be asked for.
     pub(crate) fn endings(&self) -> u64 {
         self.ledger.state.lock().transactions.endings.count()

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     client::*,
     connect,
-    support::{TestCluster, wait_until},
+    support::{TestCluster, asof, wait_until},
 };
 
 #[test]
@@ -115,4 +115,36 @@ fn aborts_stay_aborted_after_leaving_memory_and_after_a_trim_and_a_restart() {
     assert_eq!(committed(&mut long.kafka, "t", 30), expected);
     assert_eq!(committed(&mut long.kafka, "t", 280), expected[5..]);
     wait_until("all is stable", || cluster.grpc(1).offsets("t", 0).unwrap().end == 605);
+}
+
+#[test]
+fn a_transaction_whose_coordinator_is_lost_for_good_is_aborted() {
+    let mut cluster = TestCluster::planned(4);
+    for node in cluster.nodes_mut() {
+        let address = node.spec.peers.remove(&4).unwrap();
+        if node.spec.id == 4 {
+            node.spec.flags.push(format!("--peer-advertise={address}").into());
+        }
+    }
+    let run = |cluster: &TestCluster, args| cluster.asof(args).arg("--timeout=60s").run();
+    cluster.launch(&[1, 2, 3]);
+    for args in ["status --wait", "node balance --automatic false", "topic create t"] {
+        run(&cluster, args).exits(0);
+    }
+    let mut producer = Producer::new(&cluster, 1, "a");
+    producer.transact("t", "kept", true);
+    producer.write("t", "lost").unwrap();
+    connect(&cluster, 1).produce("t", one("plain")).unwrap();
+    cluster.heal();
+    wait_until("it moves", || run(&cluster, "node move t 0 --to 4 --wait").code == Some(0));
+    cluster.heal();
+    cluster.stop(&[4]);
+    cluster.kill(&[1, 2, 3]);
+
+    asof("node recover --lost 1,2,3 --yes --data").arg(&cluster.node(4).spec.data).ok();
+    cluster.launch(&[4]);
+    wait_until("the shards are refounded", || {
+        run(&cluster, "node refound (groups) --yes").stderr.contains("Refounded")
+    });
+    assert_eq!(committed(&mut connect(&cluster, 4), "t", 0), ["kept", "plain"]);
 }

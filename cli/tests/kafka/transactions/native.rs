@@ -92,7 +92,7 @@ pub fn a_backup_holds_only_what_committed(cluster: &TestCluster) {
     producer.end(true).unwrap();
 
     let new = TestCluster::start(1);
-    new.asof("restore --timeout 60s").arg(&dir).ok();
+    new.asof("restore --replicas 1 --timeout 60s").arg(&dir).ok();
     assert_eq!(items(&new, 1, "saved"), ["aborted", "marker", "kept", "marker"]);
     assert_eq!(committed(&mut connect(&new, 1), "saved", 0), ["kept"]);
 }

@@ -2,6 +2,7 @@
 //! before a write opens a transaction in a partition or a group.
 
 mod markers;
+mod orphans;
 
 use asof_proto::{
     GroupId, NodeId, TopicId,
