@@ -6,6 +6,7 @@ use std::{
 };
 
 use asof_client::{Client, Cut, Offset, Reason, Record, Start};
+use asof_proto::v1::ReadRequest;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
@@ -112,6 +113,16 @@ fn a_cut_that_cannot_be_made_leaves_no_hold() {
     let mut cluster = TestCluster::start(3);
     run(&cluster, "topic create lone --replicas 1").exits(0);
     run(&cluster, "topic create t").exits(0);
+    cluster.grpc(1).commit("lone", 0, &["a"]);
+    run(&cluster, "cut create whole lone").exits(0);
+    cluster.grpc(1).commit("lone", 0, &["late"]);
+    for id in cluster.ids() {
+        let request = ReadRequest { topic: "lone".into(), cut: "whole".into(), ..<_>::default() };
+        let (records, outcome) = cluster.grpc(id).read(request);
+        assert_eq!((records.len(), outcome.is_ok()), (1, true), "node {id}, replica or none");
+    }
+    run(&cluster, "cut delete whole --yes").exits(0);
+
     let holder = cluster.leader("lone");
     cluster.kill(&[holder]);
     let survivor = cluster.others(holder)[0];

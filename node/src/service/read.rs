@@ -333,7 +333,11 @@ impl Reader {
             return Err(busy("the replica has been removed"));
         }
         let question = request::Kind::Page(self.next.0);
-        match self.node.ask_holders(&self.target, question, Deadline::after_ms(0)).await {
+        let answer = match self.cut.as_ref().map(|cut| cut.index) {
+            Some(index) => self.node.ask_as_of(&self.target, index, question).await,
+            None => self.node.ask_holders(&self.target, question, Deadline::after_ms(0)).await,
+        };
+        match answer {
             Ok(reply::Kind::Page(page)) => {
                 self.note_compaction(Offset(page.compacting_to));
                 let intact = |bytes| {

@@ -227,6 +227,15 @@ impl Node {
             Kind::AwaitHighWatermark(end) => {
                 Ok(await_end(&*self.held(group)?, Offset(end), View::Whole).await?)
             }
+            Kind::AwaitApplied(index) => {
+                let partition = self.held(group)?;
+                let applied =
+                    deadline.within(partition.replica.wait_applied(LogIndex(index))).await;
+                match applied {
+                    Some(true) => Ok(reply::Kind::Done(wire::Empty {})),
+                    _ => Err(busy("the replica is behind").into()),
+                }
+            }
             Kind::TraceTransactions(wire::TraceTransactions { start, end }) => {
                 let partition = self.held(group)?;
                 let traced = deadline.within(partition.transactions_in(Offset(start)..Offset(end)));

@@ -29,7 +29,7 @@ use crate::{
     },
     wire::{
         CutChange, CutPartitionRecord, CutRecord, CutTopicRecord, TopicRecord,
-        cut_change::Kind as Change, metadata_command::Kind,
+        cut_change::Kind as Change, metadata_command::Kind, reply, request,
     },
 };
 
@@ -37,6 +37,8 @@ const MAX_TOPICS: usize = 1000;
 const MAX_PARTITIONS: u64 = 20_000;
 /// The longest that one attempt to make a cut may take, whatever its caller's timeout.
 const ATTEMPT_MS: u32 = 60_000;
+/// How long a reader waits for one replica to catch up with a cut, before it asks the next.
+const LAG_MS: u32 = 1_000;
 /// How long a draft is left alone after its maker must have given up.
 const DRAFT_GRACE_MS: u64 = 2_000;
 
@@ -188,12 +190,37 @@ impl Node {
         if let Some(here) = self.readable(target.group) {
             // A replica that lags could still show what was removed before the cut was made.
             let applied = deadline.within(here.replica.wait_applied(LogIndex(held.index))).await;
-            applied.ok_or_else(|| busy(format!("this node's replica of {target} is behind")))?;
+            if applied != Some(true) {
+                return Err(busy(format!("this node's replica of {target} is behind")));
+            }
             if Bug::CutMoves.is_planted(self.host.env()) {
                 held.end = here.position().stable.0;
             }
         }
         Ok(held)
+    }
+
+    /// Asks the leader, or else any other replica that has applied its log as far as a cut's `index`.
+    pub(super) async fn ask_as_of(
+        &self,
+        target: &Target,
+        index: u64,
+        question: request::Kind,
+    ) -> Result<reply::Kind, Refusal> {
+        let (leader, mut holders) = (self.host.leader(target.group), self.holders_up(target));
+        holders.sort_by_key(|&node| Some(node) != leader);
+        let mut answer = Err(self.frozen(target));
+        for node in holders {
+            let (wait, patience) = (request::Kind::AwaitApplied(index), Deadline::after_ms(LAG_MS));
+            if self.ask(node, target.group, wait, patience).await.is_ok() {
+                answer =
+                    self.ask(node, target.group, question.clone(), Deadline::after_ms(0)).await;
+                if answer.is_ok() {
+                    break;
+                }
+            }
+        }
+        answer
     }
 
     /// The latest cut of this name if there is a quorum to ask, or else the one that this node knows.
