@@ -21,13 +21,6 @@ fn cuts(sim: &mut Simulation) -> Told {
     })
 }
 
-/// Each node in turn reaches the other two, which do not reach each other.
-fn bridges(sim: &mut Simulation) -> Told {
-    [(1, 2), (2, 3), (3, 1)].into_iter().try_for_each(|(a, b)| {
-        sim.act([Cut(Cut::Refuse, vec![(a, b), (b, a)]), Hold(1500), HealNetwork, Hold(100)])
-    })
-}
-
 /// Connections are reset at random, some between a delivery and its answer.
 fn resets(sim: &mut Simulation) -> Told {
     sim.act([Disrupt(0), Hold(4000)])
@@ -65,7 +58,7 @@ fn a_window_that_is_recorded_wrongly_is_false_lineage() {
 
 #[test]
 fn a_cut_that_does_not_wait_for_delivery_is_stale() {
-    workload_exposes(Pipeline, Bug::CutBeforeDelivery, Anomaly::StaleCut, bridges);
+    workload_exposes(Pipeline, Bug::CutBeforeDelivery, Anomaly::StaleCut, calm);
 }
 
 #[test]

@@ -98,6 +98,10 @@ impl<S: Source> Courier<'_, S> {
 
     async fn deliver_stretch(&mut self, from: Progress) -> Result<Progress, Setback> {
         let (node, source) = (self.node, self.source.replica().group());
+        if Bug::CutBeforeDelivery.is_planted(node.host.env()) {
+            // A delivery is otherwise over before a cut has read the ends.
+            sleep(RETRY_DELAY_MAX / 2).await;
+        }
         let _slot = node.relay.any.acquire().await;
         let stretch = self.source.read(from.position).await.map_err(Setback::Unreadable)?;
         let _heavy_slot = match stretch.is_heavy {

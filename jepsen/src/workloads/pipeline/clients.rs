@@ -24,6 +24,8 @@ const CUT: &str = "a cut that was read";
 
 const WORKERS_A_STAGE: usize = 2;
 const CUT_WAIT_MS: u32 = 3_000;
+/// The wait for a cut grows up to this, for the sake of slow machines.
+const LONGEST_CUT_WAIT_MS: u32 = 12_000;
 const CUTS_KEPT: usize = 3;
 /// How many of a cut's last records are read.
 const TAIL: u64 = 6;
@@ -107,6 +109,7 @@ impl Clients {
 
     /// Makes cuts, reads the latest few again and again, and deletes the others.
     async fn cut(self: Arc<Self>, mut site: Site) {
+        let mut wait_ms = CUT_WAIT_MS;
         loop {
             site.rest(3).await;
             if let Some(name) = self.surplus_cut() {
@@ -114,7 +117,8 @@ impl Clients {
                 let node = site.any_node();
                 drop(site.call(node, WAIT_MS, request).await);
             }
-            self.make_cut(&mut site).await;
+            let is_made = self.make_cut(&mut site, wait_ms).await;
+            wait_ms = if is_made { CUT_WAIT_MS } else { LONGEST_CUT_WAIT_MS.min(2 * wait_ms) };
             let cuts = Vec::from(self.cuts.lock().clone());
             let Some((name, spans)) = cuts.choose(&mut site.dice) else { continue };
             let request = v1::DescribeCutRequest { name: name.clone(), timeout_ms: WAIT_MS };
@@ -135,7 +139,7 @@ impl Clients {
         cuts.pop_front_if(|_| is_surplus).map(|(name, _)| name)
     }
 
-    async fn make_cut(&self, site: &mut Site) {
+    async fn make_cut(&self, site: &mut Site, wait_ms: u32) -> bool {
         let choices: [&[usize]; 5] = [&[0, 1, 2, 3], &[0, 1, 2, 3], &[0, 1], &[1, 2, 3], &[0, 3]];
         let topics = choices[site.dice.random_range(0..choices.len())];
         let request_id = site.value().0;
@@ -144,15 +148,17 @@ impl Clients {
             name: name.clone(),
             topics: topics.iter().map(|&topic| TOPICS[topic].0.into()).collect(),
             request_id,
-            timeout_ms: CUT_WAIT_MS,
+            timeout_ms: wait_ms,
         };
         let (node, pending) = (site.any_node(), site.invoke(Call::Cut(name.clone())));
-        let made = site.call(node, CUT_WAIT_MS, request).await;
+        let made = site.call(node, wait_ms, request).await;
+        let is_made = made.is_ok();
         match pending.record(made, |cut| Reply::Cut(wire::held_by(cut))) {
             Ok(cut) => self.cuts.lock().push_back((name, wire::held_by(&cut))),
             Err(Miss::Unknown(_)) => self.cuts.lock().push_back((name, Vec::new())),
             Err(_) => {}
         }
+        is_made
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
 use asof_proto::v1::{self, append_request::Payload};
@@ -23,6 +23,8 @@ const COMMITTED: &str = "a transaction that committed offsets";
 const FETCHED: &str = "a fetch of committed records";
 const READ: &str = "a native read of committed records";
 
+/// Short, so that readers soon get past a producer that has vanished.
+const TIMEOUT_MS: u32 = 2_000;
 const TRANSACTIONS_A_LIFE: std::ops::Range<u32> = 2..12;
 /// How far behind the latest write a reader may begin.
 const LOOK_BACK: u64 = 30;
@@ -31,6 +33,8 @@ const LOOK_BACK: u64 = 30;
 pub struct Clients {
     /// An offset that each partition is known to have reached.
     reached: [AtomicU64; PARTITIONS as usize],
+    /// How many lives of bookkeepers have begun since one of them last committed.
+    barren_lives: AtomicU32,
 }
 
 impl Script for Clients {
@@ -81,7 +85,11 @@ impl Clients {
         loop {
             site.rest(1).await;
             let name = format!("bookkeeper-{partition}");
-            let Some(producer) = Producer::init(site.another(), name).await else { continue };
+            // It grows to four times as long, for the sake of slow machines.
+            let timeout_ms = TIMEOUT_MS << (self.barren_lives.fetch_add(1, Relaxed) / 3).min(2);
+            let Some(producer) = Producer::init(site.another(), name, timeout_ms).await else {
+                continue;
+            };
             if let Some((zombie, txn)) = zombie.take() {
                 site.spawn(|_| self.clone().wake(zombie, txn));
             }
@@ -117,6 +125,7 @@ impl Clients {
                     } else if next > offset {
                         producer.site.achieve(COMMITTED);
                     }
+                    self.barren_lives.store(0, Relaxed);
                     offset = next;
                     true
                 }
@@ -176,7 +185,9 @@ impl Clients {
             site.rest(10).await;
             let txn = Txn(site.value().0);
             let name = format!("visitor-{}", txn.0);
-            let Some(mut producer) = Producer::init(site.another(), name).await else { continue };
+            let Some(mut producer) = Producer::init(site.another(), name, TIMEOUT_MS).await else {
+                continue;
+            };
             let is_sent = self.send(&mut producer, txn).await.is_some();
             match site.dice.random_range(0..8) {
                 0 => {}

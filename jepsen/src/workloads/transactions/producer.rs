@@ -20,8 +20,6 @@ use crate::{
     workloads::{Miss, Site},
 };
 
-/// Short, so that readers soon get past a producer that has vanished.
-pub const TIMEOUT_MS: u32 = 2_000;
 const ATTEMPTS: u32 = 6;
 const BACKOFF_MS: u64 = 15;
 
@@ -56,7 +54,7 @@ pub struct Producer {
 type Failed = Step;
 
 impl Producer {
-    pub async fn init(mut site: Site, name: String) -> Option<Self> {
+    pub async fn init(mut site: Site, name: String, timeout_ms: u32) -> Option<Self> {
         let (is_v2, node) = (site.dice.random_ratio(2, 3), site.any_node());
         let (sequences, added, has_doubts, ended) = Default::default();
         let mut producer = Self {
@@ -73,7 +71,7 @@ impl Producer {
         };
         let request = init_producer_id::Request {
             transactional_id: Some(producer.name.clone()),
-            transaction_timeout_ms: TIMEOUT_MS.cast_signed(),
+            transaction_timeout_ms: timeout_ms.cast_signed(),
             ..Default::default()
         };
         let pending = producer.site.invoke(Call::Init(producer.name.clone()));
