@@ -42,7 +42,7 @@ impl Latencies {
 impl EncodeMetric for Latencies {
     fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
         let bounds = (0..BUCKETS - 1).map(|bucket| (FIRST_BOUND_NS << bucket) as f64 / 1e9);
-        let buckets: Vec<_> = bounds.chain([f64::MAX]).zip(self.counts()).collect();
+        let buckets: Vec<_> = bounds.chain([f64::INFINITY]).zip(self.counts()).collect();
         let count = buckets.iter().map(|(_, count)| count).sum();
         let sum = self.0.sum_us.load(Relaxed) as f64 / 1e6;
         encoder.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
