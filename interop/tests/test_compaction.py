@@ -1,4 +1,4 @@
-"""Each client reads a compacted topic: from removed offsets, in every codec, and past a last gap."""
+"""Each client reads a compacted topic: from removed offsets, in every codec, past a last gap."""
 
 import json
 
