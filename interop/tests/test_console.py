@@ -273,6 +273,10 @@ def test_console_shows_a_user_only_what_its_acls_allow(tab, processes, binary):
     page.get_by_role("link", name="orders").click()
     page.locator(".record summary").click()
     console.shows("may read no subject")
+    # Neither all of the settings, nor the replicas' positions.
+    console.shows("max.message.bytes")
+    expect(page.locator("main")).not_to_contain_text("retention.ms")
+    expect(page.locator("td .badge").last).to_have_text("node 1 leads")
     cluster.ask("acl", "allow", "ann", "--operation=read", "--subject=orders-value")
     page.reload()
     console.shows('{"id":7}')
