@@ -43,6 +43,7 @@ pub fn a_failure_stops_it_and_decides_nothing(cluster: &TestCluster) {
     fails("--time-limit 100ms", "cat; sleep 600").says("longer than 100ms");
     fails("--format records", "echo '{\"valeu\":1}'").says("line 1 of the command's output");
     fails("--give-up", "no-such-program").says("127");
+    script(cluster, "fails", "--dead-letter fails", "false").run().exits(2).says("cannot be IN");
     let missing = "pipe fails fails-out --group fails --give-up -- no-such-program";
     patiently(cluster, missing).run().exits(1).says("cannot run");
     patiently(cluster, "pipe fails nowhere --group fails -- cat").run().exits(3).says("nowhere");
@@ -63,6 +64,7 @@ pub fn only_the_records_that_fail_alone_are_given_up_on(cluster: &TestCluster) {
     let reasons: Vec<_> = reasons.filter(|reason| !reason.is_empty()).collect();
     let ends = ["bad at 2", "(max.message.bytes)", "bad at 6"];
     assert!(reasons.iter().zip(ends).all(|(reason, end)| reason.ends_with(end)), "{reasons:?}");
+    script(cluster, "mixed", "--check", program).ok().says("1 window could not be checked");
 }
 
 pub fn a_pipe_that_is_paused_mid_window_comes_back_a_zombie(cluster: &TestCluster) {

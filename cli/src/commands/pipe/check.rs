@@ -13,7 +13,7 @@ use asof_proto::DECISION_HEADER;
 use futures_util::TryStreamExt;
 use serde::Serialize;
 
-use super::{Pipe, program::Trouble};
+use super::{Pipe, REFUSED, program::Trouble};
 use crate::commands::{
     Failure,
     output::{Output, cannot_write, count, say},
@@ -137,6 +137,9 @@ impl Check<'_> {
             (Err(Trouble::CannotRun(why)), _) => return Err(Failure::other(why)),
             (Err(_), true) => Finding::Same,
             (Err(trouble), false) => Finding::Fails(trouble.to_string()),
+            (Ok(_), true) if decision.reason.starts_with(REFUSED) => Finding::Unchecked(
+                "its outputs were refused, and only a write can show whether these would be".into(),
+            ),
             (Ok(outputs), true) => Finding::Succeeds(comparable(outputs)),
             (Ok(outputs), false) => compare(recorded, outputs),
         }))

@@ -21,6 +21,8 @@ use crate::signals::Stop;
 
 /// A reason has at most 4096 bytes, and a character at most 4.
 const MAX_REASON_CHARS: usize = 1024;
+/// Begins the reason when the command did its part, and the cluster refused the outputs.
+const REFUSED: &str = "refused: ";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -71,7 +73,7 @@ pub struct Pipe {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     window: u32,
 
-    /// Give up on a record that the command fails on, or whose outputs OUT refuses
+    /// Give up on a record that the command fails on, or whose outputs break OUT's schema or size
     #[arg(long)]
     give_up: bool,
 
@@ -118,6 +120,10 @@ struct Run<'a> {
 
 impl Pipe {
     pub async fn run(self) -> Result<(), Failure> {
+        if self.dead_letter.as_ref() == Some(&self.input) {
+            let why = "--dead-letter cannot be IN: a record that fails would come back for ever";
+            return Err(Failure::usage(why));
+        }
         let client = self.connection.client()?;
         if self.check {
             return Stop::listen()?.interrupts(self.check(&client)).await;
@@ -254,8 +260,8 @@ impl Run<'_> {
 /// A refusal that a record may be to blame for. Any other error ends the pipe.
 fn blame(error: Error) -> Result<Trouble, Failure> {
     match error.reason() {
-        Some(Reason::TooLarge) => Ok(Trouble::TooLarge(error.to_string())),
-        Some(Reason::SchemaViolation) => Ok(Trouble::Failed(error.to_string())),
+        Some(Reason::TooLarge) => Ok(Trouble::TooLarge(format!("{REFUSED}{error}"))),
+        Some(Reason::SchemaViolation) => Ok(Trouble::Failed(format!("{REFUSED}{error}"))),
         _ => Err(error.into()),
     }
 }
