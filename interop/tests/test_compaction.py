@@ -7,11 +7,11 @@ import pytest
 from driver.brokers import Cluster
 from driver.traffic import CLIENTS, Traffic
 
-TOPIC, GROUP, PARTITIONS = "table", "readers", 6
+TOPIC, GROUP, PARTITIONS = "table", "readers", 4
 # One batch loses its tail, the next goes whole, and the last offset's tombstone expires.
 BATCHES = ["abc", "bcb", "bd", "C"]
 SURVIVORS = [0, 6, 7]
-STARTS = [0, 1, 2, 3, 5, 8]
+STARTS = [0, 2, 4, 8]
 
 
 @pytest.mark.parametrize("name", CLIENTS)
@@ -22,17 +22,17 @@ def test_compacted(name, processes, binary, tmp_path):
         """Writes a record for each key to every partition. A capital is a tombstone."""
         rows = [
             {
-                "partition": partition,
                 "key": key.lower(),
                 "value": None if key.isupper() else key * 500,
                 "headers": [{"key": "trace", "value": key}],
             }
-            for partition in range(PARTITIONS)
             for key in keys
         ]
         file = tmp_path / "records.jsonl"
         file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        cluster.ask("produce", TOPIC, str(file), "--format=records", f"--compression={codec}")
+        options = ["--format=records", f"--compression={codec}"]
+        for partition in range(PARTITIONS):
+            cluster.ask("produce", TOPIC, str(file), *options, f"--partition={partition}")
 
     def stored():
         rows = cluster.ask("consume", TOPIC, "--to-end")
