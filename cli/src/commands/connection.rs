@@ -81,11 +81,26 @@ impl Connection {
     }
 }
 
+/// Longer ones could overflow the clock that they are added to.
+const MAX_DURATION: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
+
 /// A duration with its unit, more than zero.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration.is_zero() => Err("it must be more than zero".into()),
+        Ok(duration) if duration > MAX_DURATION => Err("it must be at most 100 years".into()),
         Ok(duration) => Ok(duration),
         Err(error) => Err(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_fits_the_clock() {
+        assert_eq!(parse_duration("100years"), Ok(MAX_DURATION));
+        assert!(parse_duration("18446744073709551615s").is_err());
     }
 }
