@@ -73,9 +73,9 @@ impl Agenda {
         self.timers.first().into_iter().chain(self.idle.first()).min()
     }
 
-    /// The id that has been without a transaction for longest, and when it expires.
-    pub(super) fn idlest(&self) -> Option<&(Instant, String)> {
-        self.idle.first()
+    /// The id but `spared` that has been without a transaction for longest, and when it expires.
+    pub(super) fn idlest(&self, spared: &str) -> Option<&(Instant, String)> {
+        self.idle.iter().find(|(_, id)| id != spared)
     }
 
     pub(super) fn due(&self, id: &str) -> Option<Due> {

@@ -440,7 +440,7 @@ impl Coordinator {
     fn make_room(&mut self, moment: Moment, bytes: usize, id: &str) -> Result<(), Refusal> {
         while bytes > 0 && self.ledger.transactions.id_bytes + bytes > MAX_ID_BYTES {
             let latest = moment.now + (EXPIRY - EARLY_EXPIRY);
-            let idlest = self.agenda.idlest().filter(|(at, idle)| *at <= latest && idle != id);
+            let idlest = self.agenda.idlest(id).filter(|(at, _)| *at <= latest);
             let Some((_, idle)) = idlest.cloned() else {
                 let message = "the coordinator has no room for more transactional ids or their \
                                partitions, until some have been idle for 10 minutes";

@@ -280,6 +280,21 @@ fn a_full_shard_drops_only_ids_that_have_long_been_idle() {
 }
 
 #[test]
+fn the_idlest_id_of_a_full_shard_is_given_room_too() {
+    let mut story = Story::new();
+    let producer = story.init(None).unwrap();
+    story.wait(Duration::from_secs(1));
+    let refusal = (0..10_000).find_map(|n| {
+        let caller = story.send_as(&format!("{n:01000}"), None, Call::Init(1));
+        story.answer(caller).unwrap().err()
+    });
+    assert_eq!(refusal, Some(Reason::TooManyTransactions));
+    story.wait(EARLY_EXPIRY);
+    let participants = (0..100).map(|partition| Participant { topic: 20, partition }).collect();
+    story.call(Some(producer), Call::Add(Participants { participants })).unwrap();
+}
+
+#[test]
 fn pointers_move_with_a_commit_in_the_order_they_were_sent() {
     let mut story = Story::new();
     for producer in 1..=4 {
