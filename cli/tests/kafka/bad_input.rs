@@ -71,7 +71,7 @@ fn a_client_that_is_too_new_is_told_what_there_is(cluster: &TestCluster) {
     // Older releases of librdkafka compress only if Produce is listed from 0.
     assert_eq!(
         served.api_keys[0],
-        api_versions::Api { api_key: 0, min_version: 0, max_version: 11 }
+        api_versions::Api { api_key: 0, min_version: 0, max_version: 12 }
     );
 }
 
