@@ -70,7 +70,7 @@ impl Venue for Processes {
 
     fn invoke(&self, actor: Actor, call: Call) -> Pending {
         let pending = self.load.recorder.invoke(actor, call);
-        Pending { id: pending.id, completion: Box::new(|step| _ = pending.complete(step)) }
+        Pending { completion: Box::new(|step| _ = pending.complete(step)) }
     }
 
     fn note(&self, note: Note) {

@@ -59,7 +59,7 @@ impl Venue for Simulated {
 
     fn invoke(&self, actor: Actor, call: Call) -> Pending {
         let pending = self.recorder.invoke(actor, call);
-        Pending { id: pending.id, completion: Box::new(|step| pending.complete(step)) }
+        Pending { completion: Box::new(|step| pending.complete(step)) }
     }
 
     fn note(&self, note: Note) {

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Answer, Errand, Miss, rpc::Rpc};
 use crate::{
     check::Anomaly,
-    history::{Actor, Call, Note, OpId, Step, Value},
+    history::{Actor, Call, Note, Step, Value},
 };
 
 /// What differs between real processes and the simulator.
@@ -41,7 +41,6 @@ pub trait Venue: Send + Sync {
 
 /// An operation that has been invoked. Dropped, it completes as unknown.
 pub struct Pending {
-    pub id: OpId,
     pub completion: Box<dyn FnOnce(Step) + Send + Sync>,
 }
 
