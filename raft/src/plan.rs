@@ -66,7 +66,8 @@ impl Outlook<'_> {
         let voters = match self.members.configs.as_slice() {
             [] => return Step::Blocked,
             [voters] => voters,
-            [.., last] => return Step::SetVoters(last.clone()),
+            // One who won the lead on its way out stays, until it has handed the lead over.
+            [.., last] => return Step::SetVoters(last.iter().copied().chain([self.me]).collect()),
         };
         let (learners, all) = (&self.members.learners, self.members.all());
         let wanted = goal.voters.iter().chain(&goal.learners).filter_map(|&node| (self.live)(node));
@@ -169,6 +170,13 @@ mod tests {
         let configs = vec![[A, B, C].into(), [A, B2, C].into()];
         let joint = Members { configs, learners: BTreeSet::new() };
         assert_eq!(step(&joint, &[1, 2, 4], &[A, C], &[]), Step::SetVoters([A, B2, C].into()));
+    }
+
+    #[test]
+    fn an_outgoing_voter_that_leads_a_joint_membership_keeps_its_vote() {
+        let joint = Members { configs: vec![[A, B, C].into(), [B].into()], learners: [].into() };
+        assert_eq!(step(&joint, &[2], &[A, B, C], &[]), Step::SetVoters([A, B].into()));
+        assert_eq!(step(&Members::new([A, B], []), &[2], &[A, B, C], &[]), Step::HandLead(B));
     }
 
     #[test]
