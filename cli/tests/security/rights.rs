@@ -135,10 +135,10 @@ fn a_pattern_matches_only_what_its_member_may_see(cluster: &Secured) {
     });
     assert!(assigned.iter().map(|it| it.topic_id).eq([kafka.topic("orders").topic_id]));
 
-    cluster.add_user("clerk", &["describe --group bills"]);
+    cluster.add_user("viewer", &["describe --group bills"]);
     let request =
         consumer_group_describe::Request { group_ids: vec!["bills".into()], ..Default::default() };
-    assert_eq!(cluster.kafka(1, "clerk").call(&request).groups[0].error_code, DENIED);
+    assert_eq!(cluster.kafka(1, "viewer").call(&request).groups[0].error_code, DENIED);
 }
 
 fn revocation_reaches_what_is_open(cluster: &Secured, id: u32) {

@@ -16,7 +16,7 @@ use crate::{
 fn on_three_nodes() {
     let mut cluster = TestCluster::start(3);
     let mut kafka = with_topics(&cluster, &["in", "out"]);
-    (0..3).for_each(|_| drop(kafka.produce("in", one("input")).unwrap()));
+    (0..3).for_each(|_| _ = kafka.produce("in", one("input")).unwrap());
     records_and_offsets_commit_together_under_new_leaders(&mut cluster);
     a_new_worker_carries_on_where_a_cut_off_commit_left_it(&mut cluster);
     a_commit_reaches_a_partition_that_was_down(&mut cluster);
