@@ -83,7 +83,7 @@ impl<'a> Watch<'a> {
                 })?;
             replicas.extend(routes.into_iter().map(|route| route.replicas));
         }
-        for request in self.company.topics(options.replicas, ANSWER.as_millis() as u32) {
+        for request in self.company.topics(ANSWER.as_millis() as u32) {
             let create = async || self.nodes[0].create_topic(request.clone()).await;
             self.until(testbed, Anomaly::NoProgress, "a topic was not created", create)?;
         }

@@ -96,7 +96,7 @@ impl Simulation {
     }
 
     pub(super) fn set_up_workloads(&mut self) -> Result<(), Violation> {
-        for request in self.company.topics(self.cluster.setup.replicas, ANSWER_MS) {
+        for request in self.company.topics(ANSWER_MS) {
             self.until(Anomaly::NoProgress, "a workload's topic was not created", |sim| {
                 let request = request.clone();
                 sim.ask(1, |node| async move {

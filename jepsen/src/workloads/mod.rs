@@ -37,7 +37,7 @@ use crate::history::{self, Note, Step};
 
 /// What a workload's clients do. It outlives them, so it holds whatever must survive their kill.
 pub(crate) trait Script: Send + Sync {
-    /// The topics to make first. The run decides their replicas.
+    /// The topics to make first. Each gets three replicas.
     fn topics(&self) -> Vec<CreateTopicRequest>;
 
     /// What the clients must [`Site::achieve`], both before the first fault and after the last.
@@ -200,9 +200,10 @@ impl Company {
     }
 
     /// Requests that are safe to repeat.
-    pub fn topics(&self, replicas: u32, timeout_ms: u32) -> Vec<CreateTopicRequest> {
+    pub fn topics(&self, timeout_ms: u32) -> Vec<CreateTopicRequest> {
         let topics = (100..).zip(self.scripts.iter().flat_map(|script| script.topics()));
-        let replicas = Some(replicas);
+        // With five, no node of five could be drained.
+        let replicas = Some(3);
         topics
             .map(|(request_id, it)| CreateTopicRequest { request_id, replicas, timeout_ms, ..it })
             .collect()
