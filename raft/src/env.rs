@@ -60,6 +60,12 @@ pub enum Bug {
     DecideAnyWindow,
     /// A decision is taken from a worker that has been fenced.
     DecideWhenFenced,
+    /// A decision is taken that relies on a read beyond the end.
+    DecideUncommitted,
+    /// A decision that has committed is answered with a refusal.
+    RefuseDecided,
+    /// A decision's outputs for one partition change places.
+    ReorderOutputs,
     /// A target takes a delivery of outputs that it has had before.
     DeliverTwice,
     /// Outputs whose delivery failed are given up as delivered.

@@ -42,6 +42,21 @@ fn without_the_fence_a_zombie_decides() {
 }
 
 #[test]
+fn a_read_that_is_not_checked_is_an_uncommitted_input() {
+    workload_exposes(Pipeline, Bug::DecideUncommitted, Anomaly::UncommittedInput, calm);
+}
+
+#[test]
+fn a_refusal_after_the_commit_is_an_aborted_read() {
+    workload_exposes(Pipeline, Bug::RefuseDecided, Anomaly::AbortedRead, calm);
+}
+
+#[test]
+fn outputs_that_change_places_are_a_backward_send() {
+    workload_exposes(Pipeline, Bug::ReorderOutputs, Anomaly::BackwardSend, calm);
+}
+
+#[test]
 fn a_delivery_that_is_taken_again_duplicates_an_output() {
     workload_exposes(Pipeline, Bug::DeliverTwice, Anomaly::DuplicateOutput, resets);
 }

@@ -6,6 +6,7 @@ use asof_proto::{
     DECISIONS_TOPIC,
     v1::{self, DecideRequest, DecisionKind, Reason, Refusal, Span, decide_response::Outcome},
 };
+use asof_raft::Bug;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 
@@ -53,7 +54,10 @@ impl Node {
 
         let input = self.check_committed(caller, &mut window, deadline).await?;
         let check_read = |mut read: Span| async move {
-            self.check_committed(caller, &mut read, deadline).await.map(|_| read)
+            match self.check_committed(caller, &mut read, deadline).await {
+                Err(_) if Bug::DecideUncommitted.is_planted(self.host.env()) => Ok(read),
+                checked => checked.map(|_| read),
+            }
         };
         let reads = stream::iter(request.reads).map(check_read).buffered(CONCURRENT_CHECKS);
         let reads: Vec<Span> = reads.boxed().try_collect().await?;
@@ -96,6 +100,9 @@ impl Node {
         let (revisions, keep_lease) = (admitted.revisions, request.keep_lease);
         let call = Asked::Decide(Box::new(DecideCall { filing, revisions, keep_lease }));
         let outcome = match self.ask_shard(&shard, call, deadline).await {
+            Ok(_) if Bug::RefuseDecided.is_planted(self.host.env()) && keep_lease => {
+                return Err(Refusal::new(Reason::Busy, "try again").into());
+            }
             Ok(Said::Decided(id)) => Outcome::Decided(id),
             Ok(_) => return Err(unexpected()),
             Err(CallError::Refused(why))

@@ -10,6 +10,7 @@ use asof_proto::{
     batch::partition_for_key,
     v1::{self, Placed, Reason, Refusal, append_request::Payload},
 };
+use asof_raft::Bug;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 
@@ -102,6 +103,9 @@ impl<'a> Sorter<'a> {
             self.piles.push(Pile { target, is_dead_letter, records: Vec::new() });
         }
         self.piles[place].records.push(record);
+        if Bug::ReorderOutputs.is_planted(self.node.host.env()) {
+            self.piles[place].records.reverse();
+        }
         Ok(())
     }
 
