@@ -4,8 +4,6 @@
 //! it through a `driver`, and adds rows to the `results`, from which alone the `report` is made.
 
 mod cluster;
-#[path = "../../cli/src/bench/disk.rs"]
-mod disk;
 mod driver;
 mod load;
 mod options;

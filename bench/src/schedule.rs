@@ -6,11 +6,11 @@
 use std::{fs, time::Instant, time::SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use asof_local::disk;
 use clap::ValueEnum;
 
 use crate::{
     cluster::Programs,
-    disk,
     options::{Options, in_repository},
     report,
     results::{Job, Results, Row, Values},

@@ -17,6 +17,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod disk;
 mod node;
 mod port;
 mod spawn;

@@ -6,11 +6,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use asof_local::disk;
 
 use super::{Observer, Session};
 use crate::{
     cluster::usage::{Snapshot, resident_mib},
-    disk,
     load::{Ledger, Load, PATIENCE, Pace, Shape, Topic},
     results::{Values, values},
     system::Server,

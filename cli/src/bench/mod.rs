@@ -4,7 +4,6 @@
 //! match what was acknowledged. Each run has a new topic, which it removes.
 
 mod decisions;
-mod disk;
 mod load;
 mod report;
 
@@ -19,6 +18,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use asof_client::{Client, NewTopic};
+use asof_local::disk;
 use asof_proto::limits::DEFAULT_BATCH_BYTES;
 use clap::{Args, value_parser};
 use serde::Serialize;

@@ -5,10 +5,9 @@
 
 use std::{fmt, time::Duration};
 
+use asof_local::disk::{self, Limit};
 use hdrhistogram::Histogram;
 use serde::Serialize;
-
-use super::disk::{self, Limit};
 
 /// A run that acknowledged this share of the rate it was asked for has kept up.
 const SUSTAINED_SHARE: f64 = 0.95;
