@@ -11,16 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use crate::{
-    commands::{Failure, say},
-    serve::DEFAULT_PEER_NAME,
-};
+use crate::{failure::Failure, output::say, serve::DEFAULT_PEER_NAME};
 
 const AUTHORITY_NAME: &str = "Asof authority";
 const AUTHORITY_DAYS: u32 = 3650;
@@ -134,8 +131,7 @@ impl Certs {
 
 /// Whether the first certificate in `pem` has the authority's name and this key.
 fn is_own_authority(pem: &str, key: &KeyPair) -> bool {
-    let body: String = pem.split("-----").nth(2).unwrap_or_default().split_whitespace().collect();
-    let der = BASE64_STANDARD.decode(body).unwrap_or_default();
+    let Ok(der) = CertificateDer::from_pem_slice(pem.as_bytes()) else { return false };
     let has = |part: &[u8]| memchr::memmem::find(&der, part).is_some();
     has(AUTHORITY_NAME.as_bytes()) && has(key.public_key_raw())
 }

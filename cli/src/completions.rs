@@ -3,10 +3,7 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{
-    Cli,
-    commands::{Failure, print},
-};
+use crate::{Cli, failure::Failure, output::print};
 
 const AFTER_HELP: &str = "\
 Examples:

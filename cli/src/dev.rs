@@ -18,10 +18,13 @@ use asof_local::Spec;
 use clap::Args;
 
 use crate::{
-    commands::Failure,
-    sandbox::{Sandbox, ending, note, say},
-    serve::{Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions},
+    failure::Failure,
+    output::{narrate, say},
+    sandbox::{Sandbox, ending},
     signals::Stop,
+    values::{
+        Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_partitions,
+    },
 };
 
 const DEFAULT_NODES: u32 = 3;
@@ -142,8 +145,8 @@ impl Dev {
                 if let Some(ending) = ending(node)
                     && running.remove(&node.spec.id)
                 {
-                    note(format!("Node {ending}. Nodes still running: {}.", running.len()));
-                    note(format!("To run it by hand: {}", command_line(&node.spec)));
+                    say(format!("Node {ending}. Nodes still running: {}.", running.len()));
+                    say(format!("To run it by hand: {}", command_line(&node.spec)));
                 }
             }
         }
@@ -152,24 +155,24 @@ impl Dev {
 
     fn announce(&self, sandbox: &Sandbox) {
         let (cluster, first) = (&sandbox.cluster, &sandbox.cluster.node(1).spec);
-        say("The cluster is up.\n");
+        narrate("The cluster is up.\n");
         for node in cluster.nodes() {
             let Spec { id, listen, .. } = &node.spec;
-            say(format!("  node {id}  {listen:<15}  pid {}", node.pid().unwrap_or_default()));
+            narrate(format!("  node {id}  {listen:<15}  pid {}", node.pid().unwrap_or_default()));
         }
-        say(format!("\nKafka clients: {}", cluster.kafka_addresses().join(",")));
-        say(format!("Console: http://{}/console", first.http_listen));
-        say(format!("Schema registry and /metrics: http://{}", first.http_listen));
+        narrate(format!("\nKafka clients: {}", cluster.kafka_addresses().join(",")));
+        narrate(format!("Console: http://{}/console", first.http_listen));
+        narrate(format!("Schema registry and /metrics: http://{}", first.http_listen));
         let fate = if self.data.is_some() { "kept" } else { "removed" };
         let dir = quoted(first.data.parent().unwrap_or(&first.data).as_os_str());
-        say(format!("\nData and logs are in {dir}, which is {fate} at the end."));
-        say("Try this in another terminal, and kill a node while you do:\n");
-        say(format!("  export ASOF_SERVERS={}", cluster.addresses().join(",")));
+        narrate(format!("\nData and logs are in {dir}, which is {fate} at the end."));
+        narrate("Try this in another terminal, and kill a node while you do:\n");
+        narrate(format!("  export ASOF_SERVERS={}", cluster.addresses().join(",")));
         let asof = env::args_os().next().map_or("asof".into(), |name| quoted(&name));
-        say(format!("  {asof} topic create events"));
-        say(format!("  echo hello | {asof} produce events"));
-        say(format!("  {asof} consume events --to-end"));
-        say("\nCtrl-C stops all nodes.");
+        narrate(format!("  {asof} topic create events"));
+        narrate(format!("  echo hello | {asof} produce events"));
+        narrate(format!("  {asof} consume events --to-end"));
+        narrate("\nCtrl-C stops all nodes.");
     }
 }
 

@@ -2,18 +2,18 @@
 //!
 //! Invariant: nothing is written, and the exit status is 0 only if every check passed.
 
-use std::{
-    io::{self, BufWriter, Write},
-    path::PathBuf,
-};
+use std::{io, path::PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use asof_log::{GroupInspection, Inspection, OpenError, Problem, Severity};
 use asof_proto::GroupId;
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::commands::{Failure, plain};
+use crate::{
+    failure::Failure,
+    output::{Output, or_dash, print},
+};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -35,14 +35,7 @@ impl Inspect {
             ),
             error => anyhow!("cannot inspect {dir:?}: {error}"),
         })?;
-        let mut out = BufWriter::new(io::stdout().lock());
-        let written =
-            if json { writeln!(out, "{}", as_json(&found)) } else { write_text(&mut out, &found) };
-        match written.and_then(|()| out.flush()) {
-            // The verdict stands even if nobody read to the end.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            written => written.context("cannot write the report")?,
-        }
+        print(|output| if json { output.json(&as_json(&found)) } else { show(output, &found) })?;
         let advice = match found.problems.iter().map(|problem| problem.severity).max() {
             None => return Ok(()),
             Some(Severity::Harmless) => "nothing is lost",
@@ -55,40 +48,28 @@ impl Inspect {
     }
 }
 
-fn write_text(out: &mut impl Write, found: &Inspection) -> io::Result<()> {
+fn show(output: &mut Output, found: &Inspection) -> io::Result<()> {
     let identity = asof_node::describe_identity(&found.node_state);
+    let identity = identity.as_deref().unwrap_or("no identity");
     let stop = if found.clean_shutdown { "stopped cleanly" } else { "did not stop cleanly" };
-    writeln!(
-        out,
-        "{}; format {}; {stop}",
-        identity.as_deref().unwrap_or("no identity"),
-        found.format
-    )?;
-    let mut row = |[group, entries, offsets, bytes, last]: [&str; 5]| {
-        writeln!(out, "{group:<10} {entries:>10} {offsets:>20} {bytes:>14}  {last}")
-    };
-    row(["GROUP", "ENTRIES", "OFFSETS", "BYTES", "LAST ENTRY"])?;
-    for group in &found.groups {
+    output.line(format_args!("{identity}; format {}; {stop}", found.format))?;
+    let rows = found.groups.iter().map(|group| {
         let offsets = group.first_offset.zip(group.end_offset);
-        row([
-            &name(group.id),
-            &group.entries.to_string(),
-            &offsets.map_or("-".into(), |(first, end)| format!("{first}..{end}")),
-            &group.bytes.to_string(),
-            &group.last_id.map_or("-".into(), |id| id.to_string()),
-        ])?;
-    }
+        [
+            name(group.id),
+            group.entries.to_string(),
+            or_dash(offsets.map(|(first, end)| format!("{first}..{end}"))),
+            group.bytes.to_string(),
+            or_dash(group.last_id),
+        ]
+    });
+    output.table(["GROUP", "ENTRIES", "OFFSETS", "BYTES", "LAST ENTRY"], rows)?;
     for Problem { severity, file, position, description, .. } in &found.problems {
-        writeln!(
-            out,
-            "{}: {} at byte {position}: {}",
-            label(*severity),
-            plain(file),
-            plain(description)
-        )?;
+        let severity = label(*severity);
+        output.line(format_args!("{severity}: {file} at byte {position}: {description}"))?;
     }
     if found.problems.is_empty() {
-        writeln!(out, "Every checksum holds.")?;
+        output.line("Every checksum holds.")?;
     }
     Ok(())
 }
@@ -101,8 +82,8 @@ fn as_json(found: &Inspection) -> Value {
             "records": group.records,
             "bytes": group.bytes,
             "segments": group.segments,
-            "first_offset": group.first_offset.map(|offset| offset.0),
-            "end_offset": group.end_offset.map(|offset| offset.0),
+            "start": group.first_offset.map(|offset| offset.0),
+            "end": group.end_offset.map(|offset| offset.0),
             "last_index": group.last_id.map(|id| id.index.0),
             "committed_index": group.committed.map(|id| id.index.0),
             "damaged_index": group.damaged.map(|id| id.index.0),

@@ -10,8 +10,6 @@ use std::{
 
 use tracing_subscriber::EnvFilter;
 
-use crate::commands::Failure;
-
 /// openraft narrates each group's every step and reports routine events, such as
 /// a peer being down, as errors. The node logs what an operator needs of them.
 const LIBRARIES: &str = "openraft=off,sled=error,h2=error";
@@ -31,13 +29,13 @@ pub fn is_json() -> bool {
 }
 
 /// Starts logging at `info`, or as `ASOF_LOG` says.
-pub fn init(format: Format) -> Result<(), Failure> {
+pub fn init(format: Format) -> Result<(), String> {
     let wanted = env::var_os("ASOF_LOG").filter(|value| !value.is_empty());
     let wanted = wanted.map_or("info".into(), |value| value.to_string_lossy().into_owned());
     // Of two directives for one target the later wins, so `ASOF_LOG=openraft=debug` works.
     let filter = EnvFilter::builder()
         .parse(format!("info,{LIBRARIES},{wanted}"))
-        .map_err(|error| Failure::usage(format!("ASOF_LOG={wanted:?}: {error}")))?;
+        .map_err(|error| format!("ASOF_LOG={wanted:?}: {error}"))?;
     let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)

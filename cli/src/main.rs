@@ -9,19 +9,23 @@ mod commands;
 mod completions;
 mod demo;
 mod dev;
+mod failure;
 mod inspect;
 mod logging;
+mod output;
 mod sandbox;
 mod secret;
 mod serve;
 mod signals;
+mod small_file;
+mod values;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
-use crate::commands::Failure;
+use crate::failure::Failure;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -87,7 +91,7 @@ impl Command {
 fn run(command: Command) -> Result<(), Failure> {
     // A node's settings say how it logs.
     if !matches!(command, Command::Serve(_)) {
-        logging::init(logging::Format::Text)?;
+        logging::init(logging::Format::Text).map_err(Failure::usage)?;
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(command.run());

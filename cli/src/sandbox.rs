@@ -5,7 +5,6 @@
 
 use std::{
     env,
-    io::{self, Write},
     path::Path,
     time::{Duration, Instant},
 };
@@ -14,8 +13,6 @@ use anyhow::{Context, Result, bail};
 use asof_client::Client;
 use asof_local::{Cluster, Node};
 use tempfile::TempDir;
-
-use crate::commands::plain;
 
 /// How long a cluster may take to form or recover, or a call to be answered.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -80,14 +77,4 @@ pub fn ending(node: &mut Node) -> Option<String> {
         Some(1..) => format!("{id} ended ({status}): {}", node.log_tail(1)),
         _ => format!("{id} ended ({status})"),
     })
-}
-
-/// Prints a line of commentary. A reader that has gone away stops nothing.
-pub fn say(line: impl AsRef<str>) {
-    let _ = writeln!(io::stdout(), "{}", line.as_ref());
-}
-
-/// Like [`say`], on standard error, and with control characters escaped.
-pub fn note(line: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", plain(line.as_ref()));
 }

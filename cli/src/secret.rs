@@ -3,27 +3,16 @@
 //! Invariant: a password is never a flag's value, so it is in no process list and no `--help`,
 //! and no message quotes it.
 
-use std::{
-    env,
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{env, path::Path};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::small_file;
+
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 /// The contents of a small file. `-` is standard input.
 pub fn read_small(path: &Path) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    let mut read = |from: &mut dyn Read| from.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
-    let size = match path == Path::new("-") {
-        true => read(&mut io::stdin()),
-        false => File::open(path).and_then(|mut file| read(&mut file)),
-    };
-    match size.map_err(|error| format!("cannot read {path:?}: {error}"))? as u64 {
-        ..=MAX_FILE_BYTES => Ok(bytes),
-        _ => Err(format!("{path:?} is too large for a password or a certificate")),
-    }
+    small_file::read(path, MAX_FILE_BYTES)?
+        .ok_or_else(|| format!("{path:?} is too large for a password or a certificate"))
 }
 
 /// The one line in `file`, which `flag` named, or without a file, the value of `variable`.

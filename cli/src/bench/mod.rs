@@ -11,7 +11,6 @@ use std::{
     env,
     fmt::Display,
     fs,
-    io::{self, Write},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -28,9 +27,12 @@ use self::{
     report::{Comparison, Run, Sample, Syncs, Workload},
 };
 use crate::{
-    commands::{Failure, Login, parse_duration},
-    sandbox::{PATIENCE, Sandbox, note},
+    commands::Login,
+    failure::Failure,
+    output::{print, say},
+    sandbox::{PATIENCE, Sandbox},
     signals::Stop,
+    values::parse_duration,
 };
 
 /// Leaves room in a batch for its framing.
@@ -116,7 +118,7 @@ impl Bench {
         if let Some(workers) = self.workers {
             return self.run_workers(given, &dir, workers, &mut stop).await;
         }
-        note(format!("Measuring the disk under {dir:?}"));
+        say(format!("Measuring the disk under {dir:?}"));
         let (place, duration) = (dir.clone(), self.duration.min(MAX_DISK_TEST));
         let limit = tokio::task::spawn_blocking(move || disk::measure(&place, duration));
         let limit = stop.interrupts(async { anyhow::Ok(limit.await??) }).await;
@@ -161,7 +163,7 @@ impl Bench {
             self.create(&client, &input, partitions).await?;
             let workload = self.create(&client, &output, partitions).await?;
             let job = decisions::Job { workload, workers, window: self.window.unwrap_or(1) };
-            note(format!("Deciding for {:?}", self.duration));
+            say(format!("Deciding for {:?}", self.duration));
             let run = decisions::run(&client, [&input, &output], job, self.duration);
             Ok::<_, Failure>(stop.interrupts(run).await?)
         };
@@ -174,9 +176,9 @@ impl Bench {
         if sandbox.is_none()
             && let Err(error) = stop.interrupts(tidy).await
         {
-            note(format!("The topics and the group named {input} may be left over: {error}"));
+            say(format!("The topics and the group named {input} may be left over: {error}"));
         }
-        Ok(self.print(&measured?)?)
+        self.print(&measured?)
     }
 
     fn client(&self, servers: &[String]) -> Result<Client, Failure> {
@@ -191,7 +193,7 @@ impl Bench {
         let dir = dir.context("found no directory on a real disk; name one with --data")?;
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {dir:?}"))?;
         if disk::is_in_memory(&dir) {
-            note(format!("{dir:?} is in memory, so these figures say nothing about a disk"));
+            say(format!("{dir:?} is in memory, so these figures say nothing about a disk"));
         }
         Ok(dir)
     }
@@ -207,7 +209,7 @@ impl Bench {
         let workload = self.create(&client, "bench", partitions).await?;
         let measured = self.measure(&client, "bench", workload, fit.max(1)).await?;
         if measured.1.latency_us.len() >= fit {
-            note("The run was cut short, so as to leave half of the disk's free space");
+            say("The run was cut short, so as to leave half of the disk's free space");
         }
         Ok(measured)
     }
@@ -225,7 +227,7 @@ impl Bench {
         if let Err(error) =
             stop.interrupts(async { anyhow::Ok(client.delete_topic(&topic).await?) }).await
         {
-            note(format!("Topic {topic} may be left over: {error}"));
+            say(format!("Topic {topic} may be left over: {error}"));
         }
         measured
     }
@@ -249,13 +251,13 @@ impl Bench {
         workload: Workload,
         records: u64,
     ) -> Result<Measured, Failure> {
-        note("Waiting for the nodes to fall quiet");
+        say("Waiting for the nodes to fall quiet");
         let before = syncs_once_quiet(client).await?;
         let producer = client.producer(topic).fail_stop(true).open().await?;
         let duration = self.duration;
-        note(format!("Sending to {} partitions for {duration:?}", workload.partitions));
+        say(format!("Sending to {} partitions for {duration:?}", workload.partitions));
         let (sample, counts) = load::run(producer, workload, Extent { duration, records }).await?;
-        note("Waiting for the checkpoint that follows, whose syncs count too");
+        say("Waiting for the checkpoint that follows, whose syncs count too");
         let after = syncs_once_quiet(client).await?;
 
         let ends = client.offsets(topic).await?.into_iter();
@@ -266,9 +268,11 @@ impl Bench {
         Ok((workload, sample, Syncs { count, exact: before.exact && after.exact }))
     }
 
-    fn print(&self, result: &(impl Serialize + Display)) -> Result<()> {
-        let text = if self.json { serde_json::to_string(result)? } else { result.to_string() };
-        writeln!(io::stdout(), "{text}").context("cannot write the result")
+    fn print(&self, result: &(impl Serialize + Display)) -> Result<(), Failure> {
+        print(|output| match self.json {
+            true => output.json(result),
+            false => result.to_string().lines().try_for_each(|line| output.line(line)),
+        })
     }
 }
 

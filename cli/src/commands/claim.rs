@@ -3,8 +3,9 @@
 use asof_client::Topic;
 use serde::Serialize;
 
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{count, print, say},
 };
 

@@ -4,8 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use asof_client::{Client, ClientBuilder};
 
-use super::Failure;
-use crate::secret;
+use crate::{failure::Failure, secret};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection and output")]
@@ -78,29 +77,5 @@ impl Connection {
     pub fn client(&self) -> Result<Client, Failure> {
         let servers = self.servers.iter().filter(|server| !server.trim().is_empty());
         Ok(self.login.apply(Client::builder(servers))?.timeout(self.timeout).build()?)
-    }
-}
-
-/// Longer ones could overflow the clock that they are added to.
-const MAX_DURATION: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
-
-/// A duration with its unit, more than zero.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration.is_zero() => Err("it must be more than zero".into()),
-        Ok(duration) if duration > MAX_DURATION => Err("it must be at most 100 years".into()),
-        Ok(duration) => Ok(duration),
-        Err(error) => Err(error.to_string()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_duration_fits_the_clock() {
-        assert_eq!(parse_duration("100years"), Ok(MAX_DURATION));
-        assert!(parse_duration("18446744073709551615s").is_err());
     }
 }

@@ -4,8 +4,9 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{Output, confirm, count, print, say, time},
 };
 

@@ -5,10 +5,11 @@ use std::io;
 use asof_client::{GroupDescription, GroupProgress, GroupState, Start};
 use serde_json::{Value, json};
 
-use super::{
-    Connection, Failure,
-    consume::parse_start,
-    output::{Output, confirm, count, print, say},
+use super::Connection;
+use crate::{
+    failure::Failure,
+    output::{Output, confirm, count, or_dash, print, say},
+    values::parse_start,
 };
 
 pub const EXAMPLES: &str = "\
@@ -121,10 +122,6 @@ fn state_name(state: GroupState) -> &'static str {
 
 fn protocol_name(group: &asof_client::Group) -> &'static str {
     if group.coordinator_assigns { "consumer" } else { "classic" }
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 fn list(output: &mut Output, groups: &[asof_client::Group], json: bool) -> io::Result<()> {

@@ -10,13 +10,10 @@ mod claim;
 mod connection;
 mod consume;
 mod cut;
-mod failure;
 mod group;
 mod import;
-mod member;
 mod node;
 mod offsets;
-mod output;
 mod pipe;
 mod produce;
 mod record_json;
@@ -24,13 +21,12 @@ mod schema;
 mod settle;
 mod status;
 mod topic;
-mod trim;
 mod why;
 
-pub use connection::{Connection, Login, parse_duration};
-pub use failure::Failure;
-pub use output::{plain, print, say};
+pub use connection::{Connection, Login};
 pub use why::tree as lineage_tree;
+
+use crate::failure::Failure;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -3,9 +3,10 @@
 use asof_client::PartitionOffsets;
 use serde::Serialize;
 
-use super::{
-    Connection, Failure,
-    output::{count, print},
+use super::Connection;
+use crate::{
+    failure::Failure,
+    output::{count, or_dash, print},
 };
 
 #[derive(clap::Args)]
@@ -44,9 +45,8 @@ impl Line {
     }
 
     fn cells(self) -> [String; 5] {
-        let leader = self.leader.map_or("-".into(), |leader| leader.to_string());
         let (start, end) = (self.start.to_string(), self.end.to_string());
-        [self.partition.to_string(), start, end, leader, self.state.into()]
+        [self.partition.to_string(), start, end, or_dash(self.leader), self.state.into()]
     }
 }
 

@@ -10,6 +10,14 @@ use serde::{
     ser::{SerializeMap, SerializeSeq},
 };
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Each line is one value
+    Lines,
+    /// Each line is a record, as `asof consume --json` prints it
+    Records,
+}
+
 /// A record as `consume --json` prints it.
 pub struct Printed<'a>(pub &'a StoredRecord);
 

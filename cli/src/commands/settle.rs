@@ -4,8 +4,9 @@ use asof_client::{Settlement, TokenRun};
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{count, print},
 };
 

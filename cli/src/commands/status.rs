@@ -10,9 +10,10 @@ use asof_client::{Client, ClusterStatus, NodeVerification, PartitionStatus, Repl
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
-use super::{
-    Connection, Failure,
-    output::{Output, count, print, progress_bar, say},
+use super::Connection;
+use crate::{
+    failure::Failure,
+    output::{Output, count, or_dash, print, progress_bar, say},
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -170,10 +171,10 @@ fn show(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
     output.line(format_args!("{topics}, {}", count(status.partition_count, "partition")))?;
     output.line("")?;
     let nodes = status.nodes.iter().map(|node| {
-        let known = |number: u64| if node.up { number.to_string() } else { "-".into() };
+        let known = |number: u64| or_dash(node.up.then_some(number));
         [
             node.id.to_string(),
-            node.address.clone().unwrap_or("-".into()),
+            or_dash(node.address.as_ref()),
             if node.up { "up" } else { "down" }.into(),
             known(node.replicas.into()),
             known(node.leaders.into()),
@@ -238,7 +239,7 @@ fn to_json(status: &ClusterStatus, reports: &[NodeVerification]) -> Value {
             "address": node.address,
             "up": node.up,
             "replicas": node.replicas,
-            "leaders": node.leaders,
+            "leads": node.leaders,
             "syncs": node.syncs,
             "repaired": node.repaired,
             "verification": report,

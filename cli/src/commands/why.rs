@@ -4,8 +4,9 @@ use asof_client::{Cause, Decider, Offset, Sample, Span, Step, WhyLimits};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{print, say, time},
 };
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use self::stage::Stage;
-use crate::{commands::Failure, sandbox::say, signals::Stop};
+use crate::{failure::Failure, output::narrate, signals::Stop};
 
 #[derive(Args)]
 pub struct Demo {}
@@ -31,7 +31,7 @@ async fn perform() -> Result<()> {
     macro_rules! show {
         ($name:literal, $step:path) => {
             number += 1;
-            say(format!("\n{number}. {}", $name));
+            narrate(format!("\n{number}. {}", $name));
             $step(&mut stage).await.with_context(|| format!("step {number} failed"))?;
         };
     }
@@ -42,11 +42,11 @@ async fn perform() -> Result<()> {
     show!("Knowledge is historical", steps::historical);
     show!("The log informs and never acts", steps::never_acts);
     show!("Truth is monotonic", steps::monotonic);
-    say("\nAnd the same for what a worker concludes");
+    narrate("\nAnd the same for what a worker concludes");
     worker::killed_and_explained(&stage).await.context("the worker's step failed")?;
     drop(stage);
     let seconds = start.elapsed().as_secs_f64();
-    say(format!("\nEverything held, in {seconds:.0} s. The nodes and their files are gone."));
-    say("Next: `asof dev` runs a cluster for your own data.");
+    narrate(format!("\nEverything held, in {seconds:.0} s. The nodes and their files are gone."));
+    narrate("Next: `asof dev` runs a cluster for your own data.");
     Ok(())
 }

@@ -11,7 +11,10 @@ use asof_client::{
 };
 use futures_util::TryStreamExt;
 
-use crate::sandbox::{PATIENCE, Sandbox, say};
+use crate::{
+    output::narrate,
+    sandbox::{PATIENCE, Sandbox},
+};
 
 pub const TOPIC: &str = "ledger";
 pub const NODES: [u32; 3] = [1, 2, 3];
@@ -26,13 +29,13 @@ pub struct Stage {
 
 /// Tells what is being done.
 pub fn act(what: impl AsRef<str>) {
-    say(format!("       {}", what.as_ref()));
+    narrate(format!("       {}", what.as_ref()));
 }
 
 /// Tells what was found, if `holds`, and otherwise fails.
 pub fn check(holds: bool, claim: impl AsRef<str>) -> Result<()> {
     ensure!(holds, "it is NOT true that {}", claim.as_ref());
-    say(format!("   ok  {}", claim.as_ref()));
+    narrate(format!("   ok  {}", claim.as_ref()));
     Ok(())
 }
 
@@ -51,7 +54,10 @@ impl Stage {
         stage.heal().await?;
         let nodes = stage.sandbox.cluster.nodes().iter();
         let pids: Vec<_> = nodes.filter_map(|node| Some(node.pid()?.to_string())).collect();
-        say(format!("Three real nodes (pids {}) hold one topic, \"{TOPIC}\".", pids.join(", ")));
+        narrate(format!(
+            "Three real nodes (pids {}) hold one topic, \"{TOPIC}\".",
+            pids.join(", ")
+        ));
         Ok(stage)
     }
 

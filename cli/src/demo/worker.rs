@@ -14,10 +14,7 @@ use tokio::{
 };
 
 use super::stage::{NODES, Stage, act, check};
-use crate::{
-    commands::{lineage_tree, plain},
-    sandbox::PATIENCE,
-};
+use crate::{commands::lineage_tree, output::plain, sandbox::PATIENCE};
 
 const ORDERS: [&str; 6] = ["tea", "jam", "figs", "rye", "oats", "salt"];
 /// The work of the first stage.

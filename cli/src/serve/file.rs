@@ -4,25 +4,20 @@
 //! default. A key is its flag's name, with `-` or `_`. A relative path starts
 //! at the file's directory, so that the working directory cannot move the data.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use super::{
-    security::parse_count,
-    settings::Settings,
+use super::settings::Settings;
+use crate::{
+    small_file,
     values::{
-        parse_file_bytes, parse_host, parse_id, parse_partitions, parse_rack, parse_reachable,
-        parse_session_ms,
+        parse_count, parse_duration, parse_file_bytes, parse_host, parse_id, parse_partitions,
+        parse_rack, parse_reachable, parse_session_ms,
     },
 };
-use crate::commands::parse_duration;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 type Setter = fn(&mut Settings, &Value) -> Result<(), String>;
 
@@ -85,14 +80,11 @@ const KEYS: [(&str, Setter); 33] = [
 
 /// The settings in the file at `path`, or what is wrong with it.
 pub fn read(path: &Path) -> Result<Settings, String> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| format!("cannot read {path:?}: {error}"))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("{path:?} is too large for a configuration file"));
-    }
-    let mut settings = parse(&text).map_err(|error| format!("{path:?}: {error}"))?;
+    let bytes = small_file::read(path, MAX_FILE_BYTES)?
+        .ok_or_else(|| format!("{path:?} is too large for a configuration file"))?;
+    let text =
+        str::from_utf8(&bytes).map_err(|_| format!("{path:?} is not UTF-8; save it as UTF-8"))?;
+    let mut settings = parse(text).map_err(|error| format!("{path:?}: {error}"))?;
     if let Some(directory) = path.parent() {
         settings.data = settings.data.map(|data| directory.join(data));
         settings.security.anchor(directory);

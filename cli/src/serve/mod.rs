@@ -6,7 +6,6 @@
 mod file;
 mod security;
 mod settings;
-mod values;
 
 use std::{env, io, os::unix::process::CommandExt, panic, path::PathBuf, process, thread};
 
@@ -19,10 +18,7 @@ use tracing::{info, warn};
 
 pub use self::security::DEFAULT_PEER_NAME;
 use self::settings::Settings;
-pub use self::values::{
-    Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, parse_id, parse_partitions,
-};
-use crate::{commands::Failure, signals::Stop};
+use crate::{failure::Failure, signals::Stop};
 
 const AFTER_HELP: &str = "\
 Starting the nodes with the same --peers forms the cluster: there is no format or init step.
@@ -68,7 +64,7 @@ impl Serve {
         if let Some(path) = &self.config {
             settings = settings.or(file::read(path).map_err(Failure::usage)?);
         }
-        crate::logging::init(settings.log_format.unwrap_or_default())?;
+        crate::logging::init(settings.log_format.unwrap_or_default()).map_err(Failure::usage)?;
         let config = settings.into_config().map_err(Failure::usage)?;
         raise_open_file_limit();
         let stop = stop_on_signal()?;

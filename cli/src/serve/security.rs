@@ -4,7 +4,6 @@
 //! secure than its flags suggest.
 
 use std::{
-    num::NonZeroUsize,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,7 +11,10 @@ use std::{
 use asof_node::{Admin, Identity, PeerTls, Security};
 use clap::{Args, builder::BoolishValueParser};
 
-use crate::{commands::parse_duration, secret};
+use crate::{
+    secret,
+    values::{parse_count, parse_duration},
+};
 
 pub const DEFAULT_PEER_NAME: &str = "asof-peer";
 const ADMIN_PASSWORD: &str = "ASOF_ADMIN_PASSWORD";
@@ -73,10 +75,6 @@ pub struct SecuritySettings {
     /// Close a client's connection that carries nothing for this long [default: 10m]
     #[arg(long, env = "ASOF_IDLE_TIMEOUT", value_name = "DURATION", value_parser = parse_duration)]
     pub idle_timeout: Option<Duration>,
-}
-
-pub fn parse_count(text: &str) -> Result<usize, String> {
-    text.parse().map(NonZeroUsize::get).map_err(|_| format!("{text:?} is not a number above 0"))
 }
 
 fn identity(

@@ -9,7 +9,7 @@ use asof_proto::NodeId;
 use clap::{Args, builder::BoolishValueParser};
 
 use super::security::SecuritySettings;
-use super::values::{
+use crate::values::{
     Address, DEFAULT_HTTP_LISTEN, DEFAULT_KAFKA_LISTEN, DEFAULT_LISTEN, Peers, Seeds,
     parse_file_bytes, parse_host, parse_id, parse_partitions, parse_rack, parse_reachable,
     parse_session_ms,

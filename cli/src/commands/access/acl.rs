@@ -7,8 +7,9 @@ use asof_client::{Operation, ResourceType};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
-use crate::commands::{
-    Connection, Failure,
+use crate::{
+    commands::Connection,
+    failure::Failure,
     output::{Output, count, print, say},
 };
 

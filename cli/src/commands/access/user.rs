@@ -6,10 +6,9 @@ use asof_client::Quota;
 use serde_json::json;
 
 use crate::{
-    commands::{
-        Connection, Failure,
-        output::{Output, confirm, print, say},
-    },
+    commands::Connection,
+    failure::Failure,
+    output::{Output, confirm, or_dash, print, say},
     secret,
 };
 
@@ -176,11 +175,10 @@ fn list(
         say("There are no users. `asof user create NAME` makes one.");
         return Ok(());
     }
-    let rate = |rate: Option<u64>| rate.map_or("-".into(), |rate| rate.to_string());
     let rows = users.iter().map(|(name, (mechanisms, quota))| {
         let mechanisms = if mechanisms.is_empty() { "-".into() } else { mechanisms.join(",") };
         let (write, read) = (quota.write_bytes_per_second, quota.read_bytes_per_second);
-        [name.clone(), mechanisms, rate(write), rate(read)]
+        [name.clone(), mechanisms, or_dash(write), or_dash(read)]
     });
     output.table(["USER", "MECHANISMS", "WRITE B/S", "READ B/S"], rows)
 }

@@ -15,8 +15,9 @@ use self::{
     checkpoint::{Checkpoint, Span},
     digest::Digest,
 };
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{count, print, say},
 };
 

@@ -2,8 +2,7 @@
 //! about has been read, and is as the checkpoint says.
 
 use std::{
-    fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -20,13 +19,15 @@ use super::{
     digest_online,
     fates::Fates,
 };
-use crate::commands::{
-    Connection, Failure,
+use crate::{
+    commands::Connection,
+    failure::Failure,
     output::{count, print, say},
+    small_file,
 };
 
 /// Several times the checkpoint of the largest topic.
-const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -141,12 +142,9 @@ fn load(given: &Path) -> Result<Checkpoint, Failure> {
     if let Some(text) = literal {
         return text.parse().map_err(Failure::usage);
     }
-    let mut bytes = Vec::new();
-    let read = match given.to_str() {
-        Some("-") => io::stdin().take(MAX_FILE_BYTES).read_to_end(&mut bytes),
-        _ => File::open(given).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)),
-    };
-    read.map_err(|error| Failure::usage(format!("cannot read {given:?}: {error}")))?;
+    let bytes = small_file::read(given, MAX_FILE_BYTES).map_err(Failure::usage)?;
+    let mut bytes =
+        bytes.ok_or_else(|| Failure::usage(format!("{given:?} is too large for a checkpoint")))?;
     // A checkpoint is ASCII, so this is enough to read the UTF-16 that PowerShell writes.
     bytes.retain(|&byte| byte != 0);
     let parsed = String::from_utf8_lossy(&bytes).parse();

@@ -14,8 +14,8 @@ use serde_json::json;
 
 use self::manifest::Manifest;
 pub use self::{restore::Restore, save::Backup};
-use super::{
-    Failure,
+use crate::{
+    failure::Failure,
     output::{count, print, progress_bar, say},
 };
 

@@ -20,7 +20,7 @@ use super::{
     manifest::{self, Manifest, SavedPointer, SavedTopic, Span, records_file},
     report, report_records, schemas,
 };
-use crate::commands::{Connection, Failure, output::say};
+use crate::{commands::Connection, failure::Failure, output::say};
 
 /// A request takes no more batches once it is this large.
 const REQUEST_BYTES: usize = 1 << 20;

@@ -24,7 +24,7 @@ use super::{
     manifest::{self, Manifest, SavedGroup, SavedPointer, SavedTopic, Span},
     report, schemas,
 };
-use crate::commands::{Connection, Failure, say};
+use crate::{commands::Connection, failure::Failure, output::say};
 
 /// How often a step is begun again because retention or a deletion overtook it.
 const ATTEMPTS: u32 = 5;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use asof_client::{Client, RegistryExport};
 
 use super::files::{Archive, Draft, Sum};
-use crate::commands::{Failure, output::say};
+use crate::{failure::Failure, output::say};
 
 const FILE: &str = "schemas.json";
 

@@ -20,13 +20,13 @@ use self::{
     source::{Source, SourceGroup, SourceOptions},
     transfer::Transfer,
 };
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{count, print, say},
-    parse_duration,
-    topic::parse_setting,
+    signals::Stop,
+    values::{parse_duration, parse_setting},
 };
-use crate::signals::Stop;
 
 /// How often a source that has nothing new is asked again.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);

@@ -14,7 +14,7 @@ use super::{
     convert::{absent, convert},
     source::{Edge, Place, Source},
 };
-use crate::commands::{Failure, say};
+use crate::{failure::Failure, output::say};
 
 pub struct Partition {
     pub topic: Rc<Topic>,

@@ -14,8 +14,8 @@ use super::{
     settings::Settings,
     source::{Edge, Source, SourceGroup, SourceTopic},
 };
-use crate::commands::{
-    Failure,
+use crate::{
+    failure::Failure,
     output::{progress_bar, say},
 };
 

@@ -5,7 +5,7 @@ use std::io;
 use asof_client::{Layout, Move, NodeId, NodeInfo, NodeState};
 use serde_json::json;
 
-use crate::commands::output::{Output, count};
+use crate::output::{Output, count, or_dash};
 
 pub fn joined(nodes: &[NodeId]) -> String {
     nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(",")
@@ -49,18 +49,17 @@ pub fn nodes(output: &mut Output, layout: &Layout, is_json: bool) -> io::Result<
             }))
         });
     }
-    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let row = |node: &NodeInfo| {
         [
             node.id.to_string(),
             format!("{}{}", state(node), if node.up { "" } else { ", down" }),
-            or_dash(node.address.clone()),
-            or_dash(node.rack.clone()),
+            or_dash(node.address.as_ref()),
+            or_dash(node.rack.as_ref()),
             node.replicas.to_string(),
             node.leads.to_string(),
             node.moving.to_string(),
             if node.votes { "votes" } else { "learns" }.to_owned(),
-            or_dash(node.level.map(|level| level.to_string())),
+            or_dash(node.level),
         ]
     };
     let heading =

@@ -10,11 +10,12 @@ use std::time::Duration;
 use asof_client::{Client, Layout, NodeId, NodeState};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{confirm, count, print, progress_bar, say},
+    values::parse_id,
 };
-use crate::serve::parse_id;
 
 pub const EXAMPLES: &str = "\
 A node is added by starting it: see --join in `asof serve --help`.

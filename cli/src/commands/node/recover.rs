@@ -11,11 +11,9 @@ use super::{
     named,
 };
 use crate::{
-    commands::{
-        Failure,
-        output::{confirm, count, print, say},
-    },
-    serve::parse_id,
+    failure::Failure,
+    output::{confirm, count, print, say},
+    values::parse_id,
 };
 
 #[derive(clap::Args)]

@@ -1,8 +1,9 @@
 //! `asof node refound`. Invariant: only the partitions that were listed and agreed to are changed.
 
 use super::list::partition_name;
-use crate::commands::{
-    Connection, Failure,
+use crate::{
+    commands::Connection,
+    failure::Failure,
     output::{confirm, count, print, say},
 };
 

@@ -14,10 +14,10 @@ use futures_util::TryStreamExt;
 use serde::Serialize;
 
 use super::{Pipe, REFUSED, program::Trouble};
-use crate::commands::{
-    Failure,
+use crate::{
+    commands::record_json::Contents,
+    failure::Failure,
     output::{Output, cannot_write, count, say},
-    record_json::Contents,
 };
 
 /// What the new program makes of a window, next to what was decided.

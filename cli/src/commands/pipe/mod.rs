@@ -12,12 +12,13 @@ use asof_client::{Client, Error, Reason, Span, Verdict, Window, Worker};
 use serde::Serialize;
 
 use self::program::{Program, Trouble};
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{Output, cannot_write, count, say},
-    parse_duration,
+    signals::Stop,
+    values::parse_duration,
 };
-use crate::signals::Stop;
 
 /// A reason has at most 4096 bytes, and a character at most 4.
 const MAX_REASON_CHARS: usize = 1024;

@@ -19,9 +19,9 @@ use tokio::{
     time::timeout,
 };
 
-use crate::commands::{
-    parse_duration,
-    record_json::{self, Printed},
+use crate::{
+    commands::record_json::{self, Format, Printed},
+    values::parse_duration,
 };
 
 /// Far more than a decision can hold, even spelled as JSON.
@@ -30,14 +30,6 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const LAST_WORDS_BYTES: usize = 512;
 /// What a shell exits with when it cannot run a command, which is no record's fault.
 const NOT_RUN: [i32; 2] = [126, 127];
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    /// Each line is one value
-    Lines,
-    /// Each line is a record, as `asof consume --json` prints it
-    Records,
-}
 
 #[derive(clap::Args)]
 pub struct Program {

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fmt};
 
 use asof_client::{Offset, Outcome, Reason, Refusal, Settlement, TokenRun};
 
-use crate::commands::{Failure, output::count};
+use crate::{failure::Failure, output::count};
 
 /// Line numbers, as ranges. A range may span blank lines, which are no records.
 #[derive(Debug, Default)]

@@ -11,19 +11,14 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
 use super::lines::{LineError, Lines};
-use crate::commands::{Failure, record_json};
+use crate::{
+    commands::record_json::{self, Format},
+    failure::Failure,
+};
 
 const CHUNK_RECORDS: usize = 4096;
 /// JSON may spell one byte with six, as `\u0000`.
 const JSON_EXPANSION: usize = 6;
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    /// Each line is one value
-    Lines,
-    /// Each line is a record, as `asof consume --json` prints it
-    Records,
-}
 
 pub struct Parser {
     /// For values that are JSON, and are to be sent in a schema's encoding.

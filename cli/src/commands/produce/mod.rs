@@ -20,15 +20,14 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use tokio::sync::{Notify, mpsc};
 
-use super::{
-    Connection, Failure,
-    claim::one_partition,
+use super::{Connection, claim::one_partition, record_json::Format, schema::Encoding};
+use crate::{
+    failure::Failure,
     output::{Output, count, progress_bar, say},
-    schema::Encoding,
 };
 use account::{Account, Fate, runs_in};
 use conditional::Gathered;
-use input::{Chunk, Format, Parser};
+use input::{Chunk, Parser};
 
 /// How many chunks of input may await their outcomes.
 const CHUNKS_IN_FLIGHT: usize = 256;

@@ -1,17 +1,13 @@
 //! A schema from a user's file. Invariant: its format is guessed only from a sign that no
 //! other format has.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use asof_client::Schema;
 use asof_registry::limits::MAX_SCHEMA_BYTES;
 use serde_json::Value;
 
-use crate::commands::Failure;
+use crate::{failure::Failure, small_file};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -30,7 +26,7 @@ pub struct SchemaFile {
     file: PathBuf,
 
     /// The schema's language [default: from the file's name or contents]
-    #[arg(long, alias = "type", value_enum, ignore_case = true)]
+    #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
 
     /// A registered schema that this one uses, by its Avro name, import path or $ref
@@ -50,13 +46,12 @@ fn parse_reference(text: &str) -> Result<(String, String, Option<u32>), &'static
 impl SchemaFile {
     pub fn read(&self) -> Result<Schema, Failure> {
         let name = self.file.display();
-        let bytes =
-            self.bytes().map_err(|it| Failure::other(format!("cannot read {name}: {it}")))?;
-        if bytes.len() > MAX_SCHEMA_BYTES {
+        let bytes = small_file::read(&self.file, MAX_SCHEMA_BYTES).map_err(Failure::other)?;
+        let Some(bytes) = bytes else {
             let message =
                 format!("{name} is larger than a schema may be, {MAX_SCHEMA_BYTES} bytes");
             return Err(Failure::refused(message));
-        }
+        };
         let text = text_of(&bytes).map_err(|why| Failure::other(format!("{name} {why}")))?;
         let extension = self.file.extension().map(|it| it.to_string_lossy().to_lowercase());
         let format = self.format.map_or_else(|| guess(extension.as_deref(), text), Ok);
@@ -67,17 +62,6 @@ impl SchemaFile {
         };
         let references = self.reference.iter();
         Ok(references.fold(schema, |it, (name, subject, at)| it.reference(name, subject, *at)))
-    }
-
-    /// At most one byte more than a schema may have.
-    fn bytes(&self) -> io::Result<Vec<u8>> {
-        let input: Box<dyn Read> = match self.file.as_os_str() == "-" {
-            true => Box::new(io::stdin()),
-            false => Box::new(File::open(&self.file)?),
-        };
-        let mut bytes = Vec::new();
-        input.take(MAX_SCHEMA_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
     }
 }
 

@@ -9,8 +9,9 @@ use serde_json::json;
 
 use self::file::SchemaFile;
 pub use self::values::{Decoding, Encoding, Values};
-use super::{
-    Connection, Failure,
+use super::Connection;
+use crate::{
+    failure::Failure,
     output::{confirm, print, say},
 };
 

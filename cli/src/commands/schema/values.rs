@@ -5,7 +5,7 @@
 
 use asof_client::{Client, Decoder, Encoder, Error, Reason, StoredRecord, Topic};
 
-use crate::commands::{Failure, output::say};
+use crate::{failure::Failure, output::say};
 
 fn is_validated(topic: &Topic) -> bool {
     topic.settings.get("schema.validation").is_some_and(|value| value != "none")

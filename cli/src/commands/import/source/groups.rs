@@ -6,7 +6,7 @@ use asof_kafka::{describe_groups, list_groups, offset_fetch};
 use asof_proto::Offset;
 
 use super::{Fault, Source};
-use crate::commands::Failure;
+use crate::failure::Failure;
 
 /// Those whose groups commit offsets. A group that has never had a member has none.
 const PROTOCOLS: [&str; 3] = ["", "consumer", "streams"];

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::connection::{Connection, Dialer, Fault};
 pub use self::{groups::SourceGroup, options::SourceOptions};
-use crate::commands::Failure;
+use crate::failure::Failure;
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// A page is this large, or one batch.

@@ -17,10 +17,7 @@ use super::{
     connection::Dialer,
     sasl::{Credentials, Mechanism},
 };
-use crate::{
-    commands::{Failure, parse_duration, say},
-    secret,
-};
+use crate::{failure::Failure, output::say, secret, values::parse_duration};
 
 /// Where Debian, Red Hat, SUSE, and Alpine and macOS keep the authorities that they trust.
 const SYSTEM_AUTHORITIES: [&str; 4] = [

@@ -1,4 +1,4 @@
-//! The values of `serve`'s settings: ids, sizes, hosts, addresses and the list of peers.
+//! The values that flags take: ids, counts, durations, positions, hosts and addresses.
 //!
 //! Invariant: a value that parses is well formed, whether it came from a flag,
 //! a variable or the file. Nothing here resolves a name.
@@ -7,10 +7,12 @@ use std::{
     collections::BTreeMap,
     fmt,
     net::{IpAddr, Ipv6Addr},
+    num::NonZeroUsize,
     str::FromStr,
+    time::Duration,
 };
 
-use asof_proto::NodeId;
+use asof_client::{NodeId, Offset, Start};
 
 /// Where a node takes clients unless told otherwise.
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7400";
@@ -31,6 +33,46 @@ pub fn parse_id(text: &str) -> Result<NodeId, String> {
         Ok(id @ 1..=MAX_ID) => Ok(NodeId(id)),
         _ => Err(format!("{text:?} is not a node id, which is a number from 1 to {MAX_ID}")),
     }
+}
+
+/// Longer ones could overflow the clock that they are added to.
+const MAX_DURATION: Duration = Duration::from_secs(36_525 * 24 * 60 * 60);
+
+/// A duration with its unit, more than zero.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.is_zero() => Err("it must be more than zero".into()),
+        Ok(duration) if duration > MAX_DURATION => Err("it must be at most 100 years".into()),
+        Ok(duration) => Ok(duration),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+/// Parses a number above zero.
+pub fn parse_count(text: &str) -> Result<usize, String> {
+    text.parse().map(NonZeroUsize::get).map_err(|_| format!("{text:?} is not a number above 0"))
+}
+
+/// Parses a place in a partition.
+pub fn parse_start(text: &str) -> Result<Start, &'static str> {
+    match (text, text.parse(), text.parse::<jiff::Timestamp>()) {
+        ("earliest", ..) => Ok(Start::Earliest),
+        ("latest", ..) => Ok(Start::Latest),
+        (_, Ok(offset), _) => Ok(Start::Offset(Offset(offset))),
+        (_, _, Ok(time)) => {
+            // Rounds up, so that no record from before the time is printed.
+            Ok(Start::Time(
+                time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 > 0),
+            ))
+        }
+        _ => Err("give earliest, latest, an offset, or a time with its zone: 2026-01-31T09:00:00Z"),
+    }
+}
+
+/// Parses a topic's setting.
+pub fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("a setting is KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
 }
 
 /// Parses a session timeout into milliseconds.
@@ -178,6 +220,22 @@ impl FromStr for Peers {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_duration_fits_the_clock() {
+        assert_eq!(parse_duration("100years"), Ok(MAX_DURATION));
+        assert!(parse_duration("18446744073709551615s").is_err());
+    }
+
+    #[test]
+    fn a_time_needs_its_zone_and_rounds_up() {
+        assert_eq!(parse_start("12"), Ok(Start::Offset(Offset(12))));
+        assert_eq!(parse_start("1970-01-01T01:00:02+01:00"), Ok(Start::Time(2000)));
+        assert_eq!(parse_start("1970-01-01 00:00:02.0001Z"), Ok(Start::Time(2001)));
+        for bad in ["2026-01-31T09:00:00", "2026-01-31", "-1", "newest", ""] {
+            assert!(parse_start(bad).is_err(), "{bad}");
+        }
+    }
 
     #[test]
     fn ids_run_from_one_to_the_largest_that_kafka_can_carry() {

@@ -1,14 +1,18 @@
 //! `asof topic`. Invariant: nothing is deleted without `--yes` or a person's answer.
 
+mod trim;
+
 use std::{collections::BTreeMap, io};
 
 use asof_client::{NewTopic, PartitionOffsets, Route, TopicChange};
 use serde::Serialize;
 
-use super::{
-    Connection, Failure,
-    output::{Output, confirm, count, print, say},
-    trim::Trim,
+use self::trim::Trim;
+use super::Connection;
+use crate::{
+    failure::Failure,
+    output::{Output, confirm, count, or_dash, print, say},
+    values::parse_setting,
 };
 
 pub const EXAMPLES: &str =
@@ -143,11 +147,6 @@ impl Topic {
     }
 }
 
-pub(super) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("a setting is KEY=VALUE")?;
-    Ok((key.trim().into(), value.trim().into()))
-}
-
 #[derive(Serialize)]
 struct Line<'a> {
     name: &'a str,
@@ -252,9 +251,12 @@ fn describe(
     output.line("")?;
     let rows = routes.iter().map(|route| {
         let replicas: Vec<_> = route.replicas.iter().map(ToString::to_string).collect();
-        let leader = route.leader.map_or("-".into(), |node| node.to_string());
-        let lag = route.audit_lag.map_or("-".into(), |lag| lag.to_string());
-        [route.partition.to_string(), leader, replicas.join(","), lag]
+        [
+            route.partition.to_string(),
+            or_dash(route.leader),
+            replicas.join(","),
+            or_dash(route.audit_lag),
+        ]
     });
     output.table(["PARTITION", "LEADER", "REPLICAS", "AUDIT LAG"], rows)
 }

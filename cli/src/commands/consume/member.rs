@@ -10,13 +10,13 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{
-    Failure,
-    consume::{Consume, output_closed},
+use super::{Consume, output_closed};
+use crate::{
+    commands::schema::Values,
+    failure::Failure,
     output::{Output, cannot_write, say},
-    schema::Values,
+    signals::Stop,
 };
-use crate::signals::Stop;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
 

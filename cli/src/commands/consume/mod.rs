@@ -1,6 +1,8 @@
 //! `asof consume`. Invariant: each partition's records are printed in order,
 //! and memory does not grow with the backlog: only a few partitions catch up at once.
 
+mod member;
+
 use std::{
     collections::BTreeMap,
     io::{self, IsTerminal},
@@ -17,11 +19,14 @@ use futures_util::{
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
-    Connection, Failure,
-    output::{Output, cannot_write, count, say},
-    parse_duration,
+    Connection,
     record_json::{Printed, PrintedGap},
     schema::{Decoding, Values},
+};
+use crate::{
+    failure::Failure,
+    output::{Output, cannot_write, count, say},
+    values::{parse_duration, parse_start},
 };
 
 /// How many partitions may be opening or working off a backlog.
@@ -47,7 +52,7 @@ Examples:
   asof consume events --group billing")]
 pub struct Consume {
     /// The topic
-    pub(super) topic: String,
+    topic: String,
 
     /// Read only this partition [default: all]
     #[arg(long, value_name = "P")]
@@ -55,7 +60,7 @@ pub struct Consume {
 
     /// Where each partition begins: earliest, latest, an offset or an RFC 3339 time
     #[arg(long, value_name = "WHERE", default_value = "earliest", value_parser = parse_start)]
-    pub(super) from: Start,
+    from: Start,
 
     /// Stop at the current end
     #[arg(long, conflicts_with = "until")]
@@ -72,7 +77,7 @@ pub struct Consume {
 
     /// Stop after this many records in all
     #[arg(long, value_name = "N")]
-    pub(super) count: Option<u64>,
+    count: Option<u64>,
 
     /// Also say which offsets hold no record, and why: as lines of --json, or on standard error
     #[arg(long)]
@@ -80,36 +85,21 @@ pub struct Consume {
 
     /// Read as a member of this group; --from then applies only where it has no pointer
     #[arg(long, value_name = "G", conflicts_with = "partition")]
-    pub(super) group: Option<String>,
+    group: Option<String>,
 
     /// How long after this member falls silent its partitions go to others [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "group", value_parser = parse_duration)]
-    pub(super) session_timeout: Option<Duration>,
+    session_timeout: Option<Duration>,
 
     /// Be the static member with this id, which keeps its partitions through a restart
     #[arg(long, value_name = "ID", requires = "group")]
-    pub(super) instance: Option<String>,
+    instance: Option<String>,
 
     #[command(flatten)]
-    pub(super) decoding: Decoding,
+    decoding: Decoding,
 
     #[command(flatten)]
-    pub(super) connection: Connection,
-}
-
-pub(super) fn parse_start(text: &str) -> Result<Start, &'static str> {
-    match (text, text.parse(), text.parse::<jiff::Timestamp>()) {
-        ("earliest", ..) => Ok(Start::Earliest),
-        ("latest", ..) => Ok(Start::Latest),
-        (_, Ok(offset), _) => Ok(Start::Offset(Offset(offset))),
-        (_, _, Ok(time)) => {
-            // Rounds up, so that no record from before the time is printed.
-            Ok(Start::Time(
-                time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 > 0),
-            ))
-        }
-        _ => Err("give earliest, latest, an offset, or a time with its zone: 2026-01-31T09:00:00Z"),
-    }
+    connection: Connection,
 }
 
 enum Step {
@@ -228,7 +218,7 @@ impl Consume {
         Ok(())
     }
 
-    pub(super) fn stop(&self) -> Stop {
+    fn stop(&self) -> Stop {
         match self.until {
             Some(until) => Stop::Offset(Offset(until)),
             None if self.to_end || self.as_of.is_some() => Stop::End,
@@ -260,7 +250,7 @@ impl Consume {
         }
     }
 
-    pub(super) fn print_gap(&self, output: &mut Output, gap: &Gap) -> io::Result<()> {
+    fn print_gap(&self, output: &mut Output, gap: &Gap) -> io::Result<()> {
         if self.gaps && self.connection.json {
             output.json(&PrintedGap::from(gap))?;
         } else if self.gaps {
@@ -272,7 +262,7 @@ impl Consume {
         Ok(())
     }
 
-    pub(super) fn print(&self, output: &mut Output, record: &StoredRecord) -> io::Result<()> {
+    fn print(&self, output: &mut Output, record: &StoredRecord) -> io::Result<()> {
         match self.connection.json {
             true => output.json(&Printed(record)),
             false => output.value(record.value.as_deref().unwrap_or_default()),
@@ -292,7 +282,7 @@ fn say_as_of(printed: u64, stops: &[Offset]) {
 
 /// Returns if standard output is a pipe that has lost its reader, so that
 /// `asof consume | head` ends although the log is idle.
-pub(super) async fn output_closed() {
+async fn output_closed() {
     let watch = tokio::task::spawn_blocking(|| {
         let stdout = io::stdout();
         let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
@@ -301,20 +291,5 @@ pub(super) async fn output_closed() {
     });
     if !watch.await.unwrap_or(false) {
         std::future::pending().await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_needs_its_zone_and_rounds_up() {
-        assert_eq!(parse_start("12"), Ok(Start::Offset(Offset(12))));
-        assert_eq!(parse_start("1970-01-01T01:00:02+01:00"), Ok(Start::Time(2000)));
-        assert_eq!(parse_start("1970-01-01 00:00:02.0001Z"), Ok(Start::Time(2001)));
-        for bad in ["2026-01-31T09:00:00", "2026-01-31", "-1", "newest", ""] {
-            assert!(parse_start(bad).is_err(), "{bad}");
-        }
     }
 }

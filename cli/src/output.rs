@@ -12,7 +12,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use super::Failure;
+use crate::failure::Failure;
 
 /// `text` with its control characters escaped.
 pub fn plain(text: &str) -> Cow<'_, str> {
@@ -40,6 +40,12 @@ pub fn say(message: impl Display) {
     writeln!(io::stderr(), "{}", plain(&message.to_string())).ok();
 }
 
+/// Writes a line of the program's own commentary to standard output, for `dev` and `demo`. A
+/// reader that has gone away stops nothing.
+pub fn narrate(line: impl Display) {
+    writeln!(io::stdout(), "{line}").ok();
+}
+
 /// Asks a person whether to go on. `deed` completes "pass --yes to".
 pub fn confirm(question: impl Display, deed: &str) -> Result<(), Failure> {
     if !io::stdin().is_terminal() {
@@ -60,6 +66,11 @@ pub fn confirm(question: impl Display, deed: &str) -> Result<(), Failure> {
 pub fn count(number: impl Into<u64>, noun: &str) -> String {
     let number = number.into();
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A cell of a table, for a value that may be missing.
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 /// Milliseconds since the Unix epoch, as a time in UTC.

@@ -4,10 +4,11 @@
 use asof_client::{Client, Offset, PartitionOffsets, Start};
 use serde_json::json;
 
-use super::{
-    Connection, Failure,
-    consume::parse_start,
+use crate::{
+    commands::Connection,
+    failure::Failure,
     output::{confirm, count, print, say},
+    values::parse_start,
 };
 
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::{fmt::Display, process::ExitCode};
 
 use asof_client::Error;
 
-use super::output::say;
+use crate::output::say;
 
 /// Notes longer than this may scroll their message off the screen.
 const SCREEN_BYTES: usize = 1500;
@@ -21,7 +21,7 @@ pub struct Failure {
 
 impl Failure {
     /// Not a failure at all: whoever was reading standard output has seen enough.
-    pub(super) const CLOSED_PIPE: Self = Self { status: 0, message: String::new(), notes: vec![] };
+    pub const CLOSED_PIPE: Self = Self { status: 0, message: String::new(), notes: vec![] };
 
     fn new(status: u8, message: impl Display) -> Self {
         Self { status, message: format!("{message:#}"), notes: Vec::new() }
