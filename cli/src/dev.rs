@@ -35,6 +35,13 @@ const STOP_PATIENCE: Duration = Duration::from_secs(10);
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
+#[command(after_help = "\
+Kafka clients create topics by using them, which `asof serve` allows only with --auto-create-topics.
+
+Examples:
+  asof dev
+  asof dev --data ./cluster --default-partitions 3
+  asof dev --nodes 1 --listen 127.0.0.1:7410")]
 pub struct Dev {
     /// How many nodes to run [default: 3, or as many as --data holds]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_NODES)))]

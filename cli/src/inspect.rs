@@ -12,10 +12,15 @@ use serde_json::{Value, json};
 
 use crate::{
     failure::Failure,
-    output::{Output, or_dash, print},
+    output::{Output, or_dash, print, spinner},
 };
 
 #[derive(Args)]
+#[command(after_help = "\
+Nothing is written. The exit status is 0 only if every check passes.
+
+Example:
+  asof inspect /var/lib/asof")]
 pub struct Inspect {
     /// The node's data directory
     dir: PathBuf,
@@ -28,6 +33,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self) -> Result<(), Failure> {
         let Self { dir, json } = self;
+        let waiting = spinner("checking every file");
         let found = asof_log::inspect(&dir).map_err(|error| match error {
             OpenError::NotADataDirectory { .. } => anyhow!(
                 "{dir:?} is not an Asof data directory; name the --data of one `asof serve`, \
@@ -35,6 +41,7 @@ impl Inspect {
             ),
             error => anyhow!("cannot inspect {dir:?}: {error}"),
         })?;
+        drop(waiting);
         print(|output| if json { output.json(&as_json(&found)) } else { show(output, &found) })?;
         let advice = match found.problems.iter().map(|problem| problem.severity).max() {
             None => return Ok(()),

@@ -10,6 +10,8 @@ mod completions;
 mod demo;
 mod dev;
 mod failure;
+#[cfg(test)]
+mod help_tests;
 mod inspect;
 mod logging;
 mod output;
@@ -32,8 +34,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const AFTER_HELP: &str = "\
 Examples:
-  asof demo                            watch a cluster keep its promises through crashes
-  asof dev                             run three nodes here, then in another terminal:
+  asof demo      # watch a cluster keep its promises through crashes
+  asof dev       # run three nodes here, then in another terminal:
   asof topic create events
   asof produce events input.jsonl
   asof consume events --to-end
@@ -102,14 +104,4 @@ fn run(command: Command) -> Result<(), Failure> {
 
 fn main() -> ExitCode {
     run(Cli::parse().command).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn the_command_line_is_consistent() {
-        super::Cli::command().debug_assert();
-    }
 }

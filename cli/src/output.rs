@@ -7,9 +7,11 @@ use std::{
     borrow::Cow,
     fmt::Display,
     io::{self, BufWriter, IsTerminal, Stdout, Write},
+    time::Duration,
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
+use rustix::fs::{FileType, fstat};
 use serde::Serialize;
 
 use crate::failure::Failure;
@@ -62,6 +64,14 @@ pub fn confirm(question: impl Display, deed: &str) -> Result<(), Failure> {
     }
 }
 
+/// The start of a long text, and how long it is.
+pub fn abridged(text: &str, max_chars: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}... ({} bytes)", &text[..end], text.len()).into(),
+        None => text.into(),
+    }
+}
+
 /// "1 record", "2 records".
 pub fn count(number: impl Into<u64>, noun: &str) -> String {
     let number = number.into();
@@ -85,6 +95,22 @@ pub fn progress_bar(length: Option<u64>, template: &str) -> ProgressBar {
     bar.with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
 }
 
+/// A bar for work on a known number of `things`.
+pub fn counting_bar(doing: &'static str, total: u64, things: &str) -> ProgressBar {
+    let template =
+        format!("{{msg}} {{wide_bar}} {{human_pos}}/{{human_len}} {things}, {{eta}} left");
+    progress_bar(Some(total), &template).with_message(doing)
+}
+
+/// Shows that work of unknown length goes on, until it is dropped.
+pub fn spinner(doing: &'static str) -> ProgressBar {
+    let bar = progress_bar(None, "{spinner} {elapsed} {wide_msg}").with_message(doing);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(120));
+    }
+    bar
+}
+
 /// Buffered standard output.
 pub struct Output {
     stdout: BufWriter<Stdout>,
@@ -102,6 +128,11 @@ impl Output {
 
     pub fn is_terminal(&self) -> bool {
         self.is_terminal
+    }
+
+    /// Whether it goes to a file, and so to no program that may be drawing on the terminal.
+    pub fn is_file(&self) -> bool {
+        fstat(self.stdout.get_ref()).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file())
     }
 
     pub fn line(&mut self, text: impl Display) -> io::Result<()> {
@@ -169,6 +200,12 @@ pub fn cannot_write(error: io::Error) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_text_is_cut_between_characters() {
+        assert_eq!(abridged("ééé", 3), "ééé");
+        assert_eq!(abridged("éééé", 3), "ééé... (8 bytes)");
+    }
 
     #[test]
     fn nothing_drives_a_terminal() {

@@ -69,6 +69,12 @@ pub fn parse_start(text: &str) -> Result<Start, &'static str> {
     }
 }
 
+/// Parses a claim's number.
+pub fn parse_claim(text: &str) -> Result<u64, &'static str> {
+    let number = text.parse().ok().filter(|&number| number > 0);
+    number.ok_or("give the number that `asof claim take` printed, which is at least 1")
+}
+
 /// Parses a topic's setting.
 pub fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("a setting is KEY=VALUE")?;

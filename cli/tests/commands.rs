@@ -297,7 +297,7 @@ fn an_unknown_outcome_names_its_lines_and_is_settled_later() {
 }
 
 #[test]
-fn wrong_usage_is_status_2_and_every_help_has_an_example() {
+fn wrong_usage_is_status_2() {
     for wrong in [
         "status --servers nowhere",
         "status --timeout 5",
@@ -306,16 +306,11 @@ fn wrong_usage_is_status_2_and_every_help_has_an_example() {
         "produce t --format records --key-field id",
         "consume t --to-end --until 3",
         "topic alter t",
+        "produce t --claim 0",
+        "claim release t 0",
     ] {
         // Usage is checked before any connection is made.
         asof(wrong).env("ASOF_SERVERS", "127.0.0.1:0").run().exits(2);
-    }
-    let topic =
-        ["", "create", "list", "describe", "alter", "delete"].map(|it| format!("topic {it}"));
-    let others = ["status", "produce", "consume", "offsets", "settle"].map(String::from);
-    for command in topic.iter().chain(&others) {
-        let help = asof(&format!("{command} --help")).ok();
-        assert!(help.text().contains(&format!("\n  asof {command}")), "{help:?}");
     }
 }
 

@@ -350,6 +350,8 @@ fn a_copy_that_is_left_alone_is_never_refounded_and_goes_on_once_it_is_trusted()
     ok(&cluster, "node move t 0 --to 1,4,5");
     let kept = run(&cluster, "node refound t --yes").exits(1);
     assert!(kept.text().contains("node 1 holds some of it"), "{}", kept.text());
+    let kept = run(&cluster, "node refound t --dry-run --json").exits(1).json().remove(0);
+    assert!(kept["topic"] == "t" && kept["partition"] == 0 && kept["lost"] == false, "{kept}");
 
     cluster.stop(&[1]);
     let data = cluster.node(1).spec.data.clone();

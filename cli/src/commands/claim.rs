@@ -7,6 +7,7 @@ use super::Connection;
 use crate::{
     failure::Failure,
     output::{count, print, say},
+    values::parse_claim,
 };
 
 pub const EXAMPLES: &str = "\
@@ -22,16 +23,20 @@ Examples:
 #[derive(clap::Subcommand)]
 pub enum Claim {
     /// Claim a partition, which fences every other writer, and print the claim's number
+    #[command(after_help = "Example:\n  asof claim take ledger --partition 0")]
     Take(Place),
     /// Give up the current claim, so that writers need none
+    #[command(after_help = "Example:\n  asof claim release ledger 7")]
     Release {
         #[command(flatten)]
         place: Place,
 
         /// The claim's number
+        #[arg(value_parser = parse_claim)]
         claim: u64,
     },
     /// Show a topic's claimed partitions
+    #[command(after_help = "Example:\n  asof claim list ledger")]
     List {
         /// The topic
         topic: String,

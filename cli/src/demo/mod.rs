@@ -16,6 +16,12 @@ use self::stage::Stage;
 use crate::{failure::Failure, output::narrate, signals::Stop};
 
 #[derive(Args)]
+#[command(after_help = "\
+Starts three nodes on free ports, in a temporary directory that it removes. The exit status is 0 \
+only if every check holds.
+
+Example:
+  asof demo")]
 pub struct Demo {}
 
 impl Demo {

@@ -55,6 +55,8 @@ fn conditions_and_their_repeats_hold_on_every_node_and_outlast_a_crash() {
     let produce = |flags| cluster.asof(&format!("produce t --timeout 30s {flags}")).input("held\n");
     produce("--claim 1").run().exits(3).says("claim 1 has been replaced by claim 2");
     produce("--claim 2").ok();
+    produce("--claim 1").input("").run().exits(3).says("not the partition's current claim");
+    produce("--claim 2").input("").ok();
     let listed = cluster.asof("claim list t --json --timeout 30s").ok().json();
     assert_eq!(listed, [json!({"partition": 0, "claim": 2, "end": 4})]);
     cluster.asof("claim release t 1 --timeout 30s").run().exits(3).says("replaced");
@@ -102,6 +104,8 @@ fn the_command_writes_all_of_its_input_or_says_where_the_partition_ends() {
             .input(input)
     };
     assert_eq!(produce(0, "a\nb\n").ok().json()[1], json!({"partition": 0, "offset": 1}));
+    produce(1, "\n").run().exits(3).says("ends at offset 2, not 1");
+    produce(2, "").ok();
     let refused = produce(1, "c\nd\n").run().exits(3).says("ends at offset 2, not 1");
     assert_eq!(refused.says("Committed: nothing").text(), "");
     produce(2, "{\"value\":\"c\"}\nbad\n").arg("--format=records").run().exits(1).says("nothing");

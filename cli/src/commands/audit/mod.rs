@@ -9,6 +9,7 @@ mod verify;
 
 use asof_client::{Client, Offset, PartitionOffsets, Start, Stop};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
 use serde_json::json;
 
 use self::{
@@ -18,20 +19,21 @@ use self::{
 use super::Connection;
 use crate::{
     failure::Failure,
-    output::{count, print, say},
+    output::{count, counting_bar, print, say},
 };
 
 const CONCURRENT_READS: usize = 8;
 
 pub const EXAMPLES: &str = "\
 Examples:
-  asof audit checkpoint > friday.txt            keep this where the cluster's operators cannot write
+  asof audit checkpoint > friday.txt    # keep this where the cluster's operators cannot write
   asof audit verify friday.txt
   asof audit verify friday.txt --data /var/lib/asof";
 
 #[derive(clap::Subcommand)]
 pub enum Audit {
     /// Print a digest of an immutable topic's history, to keep elsewhere
+    #[command(after_help = "Example:\n  asof audit checkpoint ledger > friday.txt")]
     Checkpoint {
         /// The topic
         #[arg(default_value = "asof.audit")]
@@ -77,8 +79,10 @@ async fn take_checkpoint(client: &Client, topic: String) -> Result<Checkpoint, F
         return Err(Failure::refused(format!("{topic}/{partition} is frozen: its end is unknown")));
     }
     let name = &topic;
+    let records = offsets.iter().map(|at| at.end.0.saturating_sub(at.start.0)).sum();
+    let bar = &counting_bar("Reading", records, "records");
     let span = |PartitionOffsets { partition, start, end, .. }| async move {
-        let sha256 = digest_online(client, name, partition, start, end).await?;
+        let sha256 = digest_online(client, name, partition, start, end, bar).await?;
         Ok::<_, Failure>(Span { start, end, sha256 })
     };
     let spans = stream::iter(offsets).map(span).buffered(CONCURRENT_READS).try_collect().await?;
@@ -91,6 +95,7 @@ async fn digest_online(
     partition: u32,
     start: Offset,
     end: Offset,
+    bar: &ProgressBar,
 ) -> Result<String, asof_client::Error> {
     let mut digest = Digest::new(topic, partition);
     if start < end {
@@ -99,6 +104,7 @@ async fn digest_online(
         while let Some(record) = reader.try_next().await? {
             let fields = [record.key.as_deref(), record.value.as_deref()];
             digest.add(record.offset, record.timestamp, fields, &record.headers);
+            bar.inc(1);
         }
     }
     Ok(digest.finish())

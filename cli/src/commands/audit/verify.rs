@@ -22,7 +22,7 @@ use super::{
 use crate::{
     commands::Connection,
     failure::Failure,
-    output::{count, print, say},
+    output::{count, counting_bar, print, say, spinner},
     small_file,
 };
 
@@ -32,7 +32,11 @@ const MAX_FILE_BYTES: usize = 64 << 20;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Exit status: 0 if history extends the checkpoint; 1 if a record was changed or removed, or on \
-another error; 3 if nothing was found wrong but some records could not be checked.")]
+another error; 3 if nothing was found wrong but some records could not be checked.
+
+Examples:
+  asof audit verify friday.txt
+  asof audit verify friday.txt --data /var/lib/asof")]
 pub struct Verify {
     /// What `asof audit checkpoint` printed, or a file that holds it, or - for standard input
     checkpoint: PathBuf,
@@ -89,6 +93,7 @@ impl Verify {
             Some(dir) => {
                 let stopped = Stopped::open(dir)
                     .map_err(|error| Failure::other(format!("cannot read {dir:?}: {error}")))?;
+                let _waiting = spinner("reading the node's files");
                 let id = self.topic_id.map_or(topic_id, TopicId);
                 let check = |(partition, span): &(u32, Span)| {
                     let group = GroupId { topic: id, partition: *partition };
@@ -160,6 +165,8 @@ async fn check_online(
         Err(error) if error.reason() == Some(asof_client::Reason::UnknownTopic) => Vec::new(),
         offsets => offsets?,
     };
+    let records = spans.iter().map(|(_, span)| span.records()).sum();
+    let bar = &counting_bar("Verifying", records, "records");
     let check = async |&(partition, ref span): &(u32, Span)| {
         let Some(now) = offsets.get(partition as usize) else {
             return Finding::Missing("the partition does not exist".into());
@@ -172,7 +179,7 @@ async fn check_online(
         } else if end < span.end {
             return Finding::Missing(format!("it now ends at {end}"));
         }
-        match digest_online(client, topic, partition, span.start, span.end).await {
+        match digest_online(client, topic, partition, span.start, span.end, bar).await {
             Ok(sha256) => Finding::compare(span, &sha256),
             Err(error) => Finding::Unchecked(error.to_string()),
         }

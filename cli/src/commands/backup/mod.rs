@@ -9,23 +9,17 @@ mod restore;
 mod save;
 mod schemas;
 
-use indicatif::ProgressBar;
 use serde_json::json;
 
 use self::manifest::Manifest;
 pub use self::{restore::Restore, save::Backup};
 use crate::{
     failure::Failure,
-    output::{count, print, progress_bar, say},
+    output::{count, print, say},
 };
 
 /// How many partitions are copied at once.
 const CONCURRENT_PARTITIONS: usize = 8;
-
-fn bar(doing: &'static str, records: u64) -> ProgressBar {
-    let template = "{msg} {wide_bar} {human_pos}/{human_len} records, {eta} left";
-    progress_bar(Some(records), template).with_message(doing)
-}
 
 /// Says what was `done` with what the manifest lists.
 fn report(done: &str, manifest: &Manifest, as_json: bool) -> Result<(), Failure> {

@@ -15,12 +15,16 @@ use indicatif::ProgressBar;
 use tokio::task::block_in_place;
 
 use super::{
-    CONCURRENT_PARTITIONS, bar,
+    CONCURRENT_PARTITIONS,
     files::{Archive, BatchFile},
     manifest::{self, Manifest, SavedPointer, SavedTopic, Span, records_file},
     report, report_records, schemas,
 };
-use crate::{commands::Connection, failure::Failure, output::say};
+use crate::{
+    commands::Connection,
+    failure::Failure,
+    output::{counting_bar, say},
+};
 
 /// A request takes no more batches once it is this large.
 const REQUEST_BYTES: usize = 1 << 20;
@@ -150,7 +154,11 @@ impl Restore {
         let work: Vec<_> = (unfinished.iter())
             .flat_map(|(saved, topic)| saved.spans().map(move |part| (saved.id, topic, part)))
             .collect();
-        let bar = bar("Restoring", work.iter().map(|(_, _, (_, span))| span.records()).sum());
+        let bar = counting_bar(
+            "Restoring",
+            work.iter().map(|(_, _, (_, span))| span.records()).sum(),
+            "records",
+        );
         let copy = async |(id, topic, (partition, span))| {
             let file = archive.batches(&records_file(id, partition))?;
             fill(client, topic, partition, span, file, &bar).await
@@ -217,7 +225,7 @@ async fn skip_finished(
 }
 
 fn verify(archive: &Archive, manifest: &Manifest) -> anyhow::Result<()> {
-    let bar = bar("Verifying", manifest.records());
+    let bar = counting_bar("Verifying", manifest.records(), "records");
     for topic in &manifest.topics {
         for (partition, span) in topic.spans() {
             archive.verify(&records_file(topic.id, partition), span, |count| bar.inc(count))?;

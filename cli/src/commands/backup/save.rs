@@ -19,12 +19,16 @@ use indicatif::ProgressBar;
 use tokio::{task::block_in_place, time::sleep};
 
 use super::{
-    CONCURRENT_PARTITIONS, bar,
+    CONCURRENT_PARTITIONS,
     files::{Draft, DraftFile, Sum},
     manifest::{self, Manifest, SavedGroup, SavedPointer, SavedTopic, Span},
     report, schemas,
 };
-use crate::{commands::Connection, failure::Failure, output::say};
+use crate::{
+    commands::Connection,
+    failure::Failure,
+    output::{counting_bar, say},
+};
 
 /// How often a step is begun again because retention or a deletion overtook it.
 const ATTEMPTS: u32 = 5;
@@ -240,7 +244,11 @@ async fn save_topics(
             (topic.name.clone(), topic.id.0, topic.replicas, topic.is_trail);
         saved.push(SavedTopic { name, id, replicas, is_trail, settings, partitions: Vec::new() });
     }
-    let bar = bar("Saving", work.iter().map(|(_, _, at)| at.end.0 - at.start.0).sum());
+    let bar = counting_bar(
+        "Saving",
+        work.iter().map(|(_, _, at)| at.end.0 - at.start.0).sum(),
+        "records",
+    );
     let copy = async |(place, topic, offsets)| {
         save_partition(client, topic, offsets, draft, &bar).await.map(|copy| (place, copy))
     };

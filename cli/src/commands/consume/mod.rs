@@ -16,6 +16,7 @@ use futures_util::{
     future::poll_immediate,
     stream::{FuturesUnordered, SelectAll},
 };
+use indicatif::ProgressBar;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    output::{Output, cannot_write, count, say},
+    output::{Output, cannot_write, count, progress_bar, say},
     values::{parse_duration, parse_start},
 };
 
@@ -146,7 +147,12 @@ impl Consume {
         let mut backlog_ends = BTreeMap::new();
         let mut output_closed = pin!(output_closed());
         let (mut printed, mut stops) = (0, Vec::new());
+        let bar = match self.stop() != Stop::Never && !self.gaps && output.is_file() {
+            true => progress_bar(None, "{spinner} {human_pos} records"),
+            false => ProgressBar::hidden(),
+        };
         while self.count != Some(printed) {
+            bar.set_position(printed);
             while opening.len() + backlog_ends.len() < width
                 && let Some(&partition) = unopened.next()
             {
@@ -210,6 +216,7 @@ impl Consume {
                 Step::OutputClosed => break,
                 Step::Finished => {
                     output.flush().map_err(cannot_write)?;
+                    bar.finish_and_clear();
                     say_as_of(printed, &stops);
                     break;
                 }

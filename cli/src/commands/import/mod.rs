@@ -40,8 +40,8 @@ be read at once, but take no other writes until the cut-over, which cannot be un
 is interrupted, run it again.
 
 Examples:
-  asof import kafka --source kafka-1:9092              stop Kafka's clients first
-  asof import kafka --source kafka-1:9092 --follow     until Ctrl-C, while they run
+  asof import kafka --source kafka-1:9092              # stop Kafka's clients first
+  asof import kafka --source kafka-1:9092 --follow     # until Ctrl-C, while they run
   asof import kafka --source kafka-1:9092 --follow --until-idle 30s --topic orders
   asof import kafka --source kafka-1:9093 --source-tls --source-user mover \\
       --source-password-file mover.txt --source-mechanism SCRAM-SHA-256";

@@ -7,7 +7,6 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use asof_client::{Client, NewTopic, Offset, Pointer, Topic};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use indicatif::ProgressBar;
 
 use super::{
     partition::Partition,
@@ -16,7 +15,7 @@ use super::{
 };
 use crate::{
     failure::Failure,
-    output::{progress_bar, say},
+    output::{counting_bar, say},
 };
 
 const CONCURRENT_PARTITIONS: usize = 8;
@@ -29,11 +28,6 @@ pub struct Transfer {
     /// The copies that are not open yet.
     pub topics: Vec<Rc<Topic>>,
     pub partitions: Vec<Partition>,
-}
-
-fn bar(doing: &'static str, offsets: u64) -> ProgressBar {
-    let template = "{msg} {wide_bar} {human_pos}/{human_len} offsets, {eta} left";
-    progress_bar(Some(offsets), template).with_message(doing)
 }
 
 impl Transfer {
@@ -127,7 +121,11 @@ impl Transfer {
         let all = self.partitions.iter_mut().zip(ends).enumerate();
         let (moved, work): (Vec<_>, Vec<_>) =
             all.filter(|(_, (partition, end))| partition.end < *end).unzip();
-        let bar = bar("Copying", work.iter().map(|(partition, end)| end.0 - partition.end.0).sum());
+        let bar = counting_bar(
+            "Copying",
+            work.iter().map(|(partition, end)| end.0 - partition.end.0).sum(),
+            "offsets",
+        );
         let copy = async |(partition, end): (&mut Partition, _)| {
             partition.copy(source, client, end, &bar).await
         };
@@ -138,7 +136,7 @@ impl Transfer {
     pub async fn verify(&mut self) -> Result<(), Failure> {
         let (source, client) = (&self.source, &self.client);
         let left = self.partitions.iter().map(|it| it.end.0.saturating_sub(it.verified.0));
-        let bar = &bar("Verifying", left.sum());
+        let bar = &counting_bar("Verifying", left.sum(), "offsets");
         let each = stream::iter(&mut self.partitions).map(Ok);
         each.try_for_each_concurrent(CONCURRENT_PARTITIONS, |it| it.verify(source, client, bar))
             .await

@@ -31,6 +31,7 @@ const REMINDER: Duration = Duration::from_secs(10);
 #[derive(clap::Subcommand)]
 pub enum Node {
     /// List the nodes, and what each holds
+    #[command(after_help = "Example:\n  asof node list")]
     List {
         #[command(flatten)]
         connection: Connection,
@@ -86,6 +87,7 @@ pub enum Node {
         connection: Connection,
     },
     /// List the moves under way, and how far each has come
+    #[command(after_help = "Example:\n  asof node moves --wait")]
     Moves {
         /// Return only when there are none
         #[arg(long)]

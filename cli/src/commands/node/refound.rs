@@ -1,5 +1,7 @@
 //! `asof node refound`. Invariant: only the partitions that were listed and agreed to are changed.
 
+use serde_json::json;
+
 use super::list::partition_name;
 use crate::{
     commands::Connection,
@@ -21,7 +23,7 @@ pub struct Refound {
     topic: String,
 
     /// Only these partitions [default: all that have no copy left]
-    #[arg(long, short, value_name = "P,...", value_delimiter = ',')]
+    #[arg(long, value_name = "P,...", value_delimiter = ',')]
     partition: Vec<u32>,
 
     /// Only say what would happen
@@ -41,20 +43,30 @@ impl Refound {
         let Self { topic, partition, dry_run, yes, connection } = self;
         let client = connection.client()?;
         let plan = client.plan_refounding(&topic, &partition).await?;
-        let lost =
-            plan.lost.iter().map(|&it| (it, "has no copy left, and begins again empty".into()));
-        let kept = plan.kept.iter().map(|(&it, why)| (it, format!("is left alone: {why}")));
-        let rows = lost.chain(kept).map(|(it, fate)| (partition_name(&topic, it), fate));
-        let rows: Vec<(String, String)> = rows.collect();
+        let lost = plan.lost.iter().map(|&it| (it, None));
+        let kept = plan.kept.iter().map(|(&it, why)| (it, Some(why)));
+        let rows: Vec<_> = lost.chain(kept).collect();
         if rows.is_empty() {
             say("Nothing of that is frozen, so there is nothing to refound.");
             return Ok(());
         }
         print(|output| match connection.json {
-            true => rows.iter().try_for_each(|(partition, fate)| {
-                output.json(&serde_json::json!({ "partition": partition, "fate": fate }))
+            true => rows.iter().try_for_each(|(partition, why)| {
+                let lost = why.is_none();
+                let line =
+                    json!({"topic": topic, "partition": partition, "lost": lost, "detail": why});
+                output.json(&line)
             }),
-            false => output.table(["PARTITION", "FATE"], rows.iter().cloned().map(Into::into)),
+            false => {
+                let rows = rows.iter().map(|&(partition, why)| {
+                    let fate = match why {
+                        None => "has no copy left, and begins again empty".to_owned(),
+                        Some(why) => format!("is left alone: {why}"),
+                    };
+                    [partition_name(&topic, partition), fate]
+                });
+                output.table(["PARTITION", "FATE"], rows)
+            }
         })?;
         if plan.lost.is_empty() {
             return Err(Failure::other("nothing was refounded, since a copy may be left"));

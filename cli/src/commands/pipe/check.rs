@@ -11,14 +11,18 @@ use asof_client::{
 };
 use asof_proto::DECISION_HEADER;
 use futures_util::TryStreamExt;
+use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::{Pipe, REFUSED, program::Trouble};
 use crate::{
     commands::record_json::Contents,
     failure::Failure,
-    output::{Output, cannot_write, count, say},
+    output::{Output, abridged, cannot_write, count, say, spinner},
 };
+
+/// How much of a record the report shows. `--json` has all of it.
+const SHOWN_CHARS: usize = 500;
 
 /// What the new program makes of a window, next to what was decided.
 #[derive(Debug, PartialEq)]
@@ -47,22 +51,25 @@ struct Check<'a> {
     client: &'a Client,
     input: Topic,
     output: Topic,
+    bar: ProgressBar,
 }
 
 impl Pipe {
     pub(super) async fn check(&self, client: &Client) -> Result<(), Failure> {
         let input = client.describe_topic(&self.input).await?.topic;
         let output = client.describe_topic(&self.output).await?.topic;
-        let check = Check { pipe: self, client, input, output };
+        let check = Check { pipe: self, client, input, output, bar: spinner("checking") };
         // Decisions made from now on are left alone, and the earlier ones' outputs can be found.
         let end = client.decisions(&self.group, u64::MAX).await?.end;
         client.await_delivery_to([&self.output]).await?;
 
         let (mut next, mut tally, mut stdout) = (0, Tally::default(), Output::new());
+        let bar = &check.bar;
         while next < end {
             let page = client.decisions(&self.group, next).await?;
             if next == 0 && page.removed_before.is_some() {
-                say("Retention has removed the oldest decisions, so those are not checked.");
+                let note = "Retention has removed the oldest decisions, so those are not checked.";
+                bar.suspend(|| say(note));
             }
             for decision in page.decisions.iter().filter(|it| it.id.number < end) {
                 let Some(finding) = check.replay(decision).await? else { continue };
@@ -71,14 +78,20 @@ impl Pipe {
                     Finding::Unchecked(_) => tally.unchecked += 1,
                     _ => tally.changed += 1,
                 }
+                bar.set_message(format!("{} as before", count(tally.same, "window")));
+                if finding == Finding::Same {
+                    continue;
+                }
                 // Its verdict is in its exit status, which a reader that leaves must not turn to 0.
-                match report(&mut stdout, decision, &finding, self.connection.json) {
+                match bar.suspend(|| report(&mut stdout, decision, &finding, self.connection.json))
+                {
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
                     written => written.map_err(cannot_write)?,
                 }
             }
             next = page.next.max(next + 1);
         }
+        bar.finish_and_clear();
         tally.conclude(self)
     }
 }
@@ -133,16 +146,19 @@ impl Check<'_> {
                 record
             }));
         }
-        Ok(Some(match (self.pipe.program.run(&inputs).await, *kind == DecisionKind::GaveUp) {
-            (Err(Trouble::CannotRun(why)), _) => return Err(Failure::other(why)),
-            (Err(_), true) => Finding::Same,
-            (Err(trouble), false) => Finding::Fails(trouble.to_string()),
-            (Ok(_), true) if decision.reason.starts_with(REFUSED) => Finding::Unchecked(
-                "its outputs were refused, and only a write can show whether these would be".into(),
-            ),
-            (Ok(outputs), true) => Finding::Succeeds(comparable(outputs)),
-            (Ok(outputs), false) => compare(recorded, outputs),
-        }))
+        Ok(Some(
+            match (self.pipe.program.run(&inputs, &self.bar).await, *kind == DecisionKind::GaveUp) {
+                (Err(Trouble::CannotRun(why)), _) => return Err(Failure::other(why)),
+                (Err(_), true) => Finding::Same,
+                (Err(trouble), false) => Finding::Fails(trouble.to_string()),
+                (Ok(_), true) if decision.reason.starts_with(REFUSED) => Finding::Unchecked(
+                    "its outputs were refused, and only a write can show whether these would be"
+                        .into(),
+                ),
+                (Ok(outputs), true) => Finding::Succeeds(comparable(outputs)),
+                (Ok(outputs), false) => compare(recorded, outputs),
+            },
+        ))
     }
 
     /// `None` unless they are all still there.
@@ -250,12 +266,12 @@ fn report(out: &mut Output, decision: &Decision, finding: &Finding, json: bool) 
     for (sign, records) in [('-', removed), ('+', added)] {
         for record in records {
             let is_text = |value: &&Bytes| record.key.is_none() && str::from_utf8(value).is_ok();
-            match record.value.as_ref().filter(is_text).filter(|_| record.headers.is_empty()) {
-                Some(value) => out.line(format_args!("{sign} {}", String::from_utf8_lossy(value))),
-                None => {
-                    out.line(format_args!("{sign} {}", serde_json::to_string(&Contents(record))?))
-                }
-            }?;
+            let plain = record.value.as_ref().filter(is_text).filter(|_| record.headers.is_empty());
+            let text = match plain {
+                Some(value) => String::from_utf8_lossy(value).into_owned(),
+                None => serde_json::to_string(&Contents(record))?,
+            };
+            out.line(format_args!("{sign} {}", abridged(&text, SHOWN_CHARS)))?;
         }
     }
     out.flush()

@@ -9,13 +9,14 @@ mod program;
 use std::time::Duration;
 
 use asof_client::{Client, Error, Reason, Span, Verdict, Window, Worker};
+use indicatif::ProgressBar;
 use serde::Serialize;
 
 use self::program::{Program, Trouble};
 use super::Connection;
 use crate::{
     failure::Failure,
-    output::{Output, cannot_write, count, say},
+    output::{Output, cannot_write, count, say, spinner},
     signals::Stop,
     values::parse_duration,
 };
@@ -114,6 +115,7 @@ struct Run<'a> {
     /// The undecided parts of the window in hand, the first last.
     parts: Vec<Window>,
     output: Output,
+    bar: ProgressBar,
     inputs: u64,
     outputs: u64,
     given_up: u64,
@@ -132,7 +134,11 @@ impl Pipe {
         let worker = self.open(&client).await?;
         let mut stop = Stop::listen()?;
         let (parts, output) = (Vec::new(), Output::new());
-        let mut run = Run { pipe: &self, parts, output, inputs: 0, outputs: 0, given_up: 0 };
+        let bar = match self.to_end && !self.connection.json {
+            true => spinner("nothing is decided yet"),
+            false => ProgressBar::hidden(),
+        };
+        let mut run = Run { pipe: &self, parts, output, bar, inputs: 0, outputs: 0, given_up: 0 };
         let outcome = tokio::select! {
             biased;
             () = stop.requested() => match self.to_end {
@@ -141,6 +147,7 @@ impl Pipe {
             },
             outcome = run.work(&client, worker) => outcome,
         };
+        run.bar.finish_and_clear();
         if let Some(window) = run.parts.pop()
             && let Err(error) = window.release().await
         {
@@ -193,7 +200,7 @@ impl Run<'_> {
     async fn step(&mut self) -> Result<(), Failure> {
         let (pipe, Some(window)) = (self.pipe, self.parts.last_mut()) else { return Ok(()) };
         let (records, span) = (window.records(), window.span().clone());
-        let trouble = match pipe.program.run(&records).await {
+        let trouble = match pipe.program.run(&records, &self.bar).await {
             Ok(outputs) => {
                 let count = outputs.len();
                 outputs.into_iter().for_each(|record| window.emit(&pipe.output, record));
@@ -234,19 +241,20 @@ impl Run<'_> {
         gave_up: Option<&str>,
     ) -> Result<(), Failure> {
         let Verdict::Decided(id) = verdict else {
-            match verdict {
+            self.bar.suspend(|| match verdict {
                 Verdict::Superseded(why) => say(format_args!("{span} is left to others: {why}")),
                 _ => say(format_args!("Contact was lost while deciding on {span}; going on.")),
-            }
+            });
             self.parts.clear();
             return Ok(());
         };
         self.parts.pop();
         self.inputs += inputs as u64;
         self.outputs += outputs as u64;
+        self.bar.set_message(format!("decided on {}", count(self.inputs, "record")));
         if let Some(reason) = gave_up {
             self.given_up += inputs as u64;
-            say(format_args!("Gave up on {span}: {reason}"));
+            self.bar.suspend(|| say(format_args!("Gave up on {span}: {reason}")));
         }
         if self.pipe.connection.json {
             let (decision, partition) = (id.to_string(), span.partition);

@@ -12,6 +12,7 @@ use std::{
 
 use asof_client::{Record, StoredRecord};
 use bytes::Bytes;
+use indicatif::ProgressBar;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -81,10 +82,15 @@ impl Drop for Running {
 }
 
 impl Program {
-    /// The outputs for `records`. Without records the program is not run.
-    pub async fn run(&self, records: &[StoredRecord]) -> Result<Vec<Record>, Trouble> {
+    /// The outputs for `records`. Without records the program is not run. `bar` makes way for
+    /// what it says.
+    pub async fn run(
+        &self,
+        records: &[StoredRecord],
+        bar: &ProgressBar,
+    ) -> Result<Vec<Record>, Trouble> {
         let Some(first) = records.first() else { return Ok(Vec::new()) };
-        let run = self.execute(first, self.encode(records)?);
+        let run = self.execute(first, self.encode(records)?, bar);
         let output = match self.time_limit {
             None => run.await?,
             Some(limit) => timeout(limit, run).await.map_err(|_| {
@@ -131,7 +137,12 @@ impl Program {
         Ok(records)
     }
 
-    async fn execute(&self, first: &StoredRecord, input: Vec<u8>) -> Result<Bytes, Trouble> {
+    async fn execute(
+        &self,
+        first: &StoredRecord,
+        input: Vec<u8>,
+        bar: &ProgressBar,
+    ) -> Result<Bytes, Trouble> {
         let name = self.command.first().cloned().unwrap_or_default();
         let cannot_run =
             |error: io::Error| Trouble::CannotRun(format!("cannot run {name:?}: {error}"));
@@ -161,7 +172,7 @@ impl Program {
             }
             Ok(output)
         };
-        let listen = async { pass_on(stderr).await.map_err(cannot_run) };
+        let listen = async { pass_on(stderr, bar).await.map_err(cannot_run) };
         let ((), output, last_words) = tokio::try_join!(feed, gather, listen)?;
         self.judge(child.wait().await.map_err(cannot_run)?, &last_words)?;
         Ok(output.into())
@@ -182,7 +193,7 @@ impl Program {
 }
 
 /// Copies a program's standard error to ours, and returns its last line.
-async fn pass_on(mut stderr: impl AsyncRead + Unpin) -> io::Result<String> {
+async fn pass_on(mut stderr: impl AsyncRead + Unpin, bar: &ProgressBar) -> io::Result<String> {
     let (mut block, mut tail) = (vec![0; 8192], Vec::new());
     loop {
         let bytes = stderr.read(&mut block).await?;
@@ -190,7 +201,7 @@ async fn pass_on(mut stderr: impl AsyncRead + Unpin) -> io::Result<String> {
             let tail = String::from_utf8_lossy(&tail);
             return Ok(tail.trim_end().lines().next_back().unwrap_or_default().to_owned());
         }
-        io::stderr().write_all(&block[..bytes]).ok();
+        bar.suspend(|| io::stderr().write_all(&block[..bytes]).ok());
         tail.extend_from_slice(&block[..bytes]);
         tail.drain(..tail.len().saturating_sub(LAST_WORDS_BYTES));
     }

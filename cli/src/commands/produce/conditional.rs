@@ -1,7 +1,9 @@
 //! `asof produce --expect-offset`. Invariant: input that fits one batch commits whole or not at
 //! all. Longer input goes in batches, each of which must directly follow the one before.
 
-use asof_client::{Offset, Producer, Receipt, Record};
+use asof_client::{Offset, PartitionOffsets, Producer, Receipt, Record};
+
+use crate::failure::Failure;
 
 /// The most that a batch takes besides its records, and a record or a header besides its fields.
 const BATCH_FRAMING_BYTES: usize = 61;
@@ -46,6 +48,26 @@ impl Gathered {
         let first = producer.append_at(partition, expected, records).await;
         lines.into_iter().zip(0..).map(|(line, place)| (line, first.plus(place))).collect()
     }
+}
+
+/// Tests the conditions where there was no record to carry them, so that a success always means
+/// that they held.
+pub fn check_alone(
+    now: &PartitionOffsets,
+    expected: Option<Offset>,
+    claim: Option<u64>,
+) -> Result<(), Failure> {
+    let why = match (expected, claim) {
+        _ if now.is_frozen() => "the partition is frozen".to_owned(),
+        (_, Some(claim)) if now.claim != Some(claim) => {
+            format!("claim {claim} is not the partition's current claim")
+        }
+        (Some(expected), _) if expected != now.end => {
+            format!("the partition ends at offset {}, not {expected}", now.end)
+        }
+        _ => return Ok(()),
+    };
+    Err(Failure::refused(format!("the input is empty, and {why}")))
 }
 
 fn size_bytes(record: &Record) -> usize {

@@ -24,6 +24,7 @@ use super::{Connection, claim::one_partition, record_json::Format, schema::Encod
 use crate::{
     failure::Failure,
     output::{Output, count, progress_bar, say},
+    values::parse_claim,
 };
 use account::{Account, Fate, runs_in};
 use conditional::Gathered;
@@ -85,7 +86,7 @@ pub struct Produce {
     expect_offset: Option<u64>,
 
     /// Write under this claim, from `asof claim take`
-    #[arg(long, value_name = "NUMBER")]
+    #[arg(long, value_name = "NUMBER", value_parser = parse_claim)]
     claim: Option<u64>,
 
     #[command(flatten)]
@@ -170,7 +171,13 @@ impl Produce {
         let output_error = report
             .output_error
             .map(|error| Failure::other(format!("cannot write to standard output: {error}")));
+        let was_empty = report.account.committed() == 0;
         report.account.conclude(output_error.or(stopped.err()), &runs)?;
+        if was_empty && self.expect_offset.or(self.claim).is_some() {
+            let partition = one_partition(producer.topic(), self.partition)?;
+            let now = client.partition_offsets(&self.topic, partition).await?;
+            conditional::check_alone(&now, self.expect_offset.map(Offset), self.claim)?;
+        }
         match blank_lines {
             0 => say(format_args!("Committed {committed}.")),
             _ => say(format_args!(

@@ -26,16 +26,25 @@ Examples:
 #[derive(clap::Subcommand)]
 pub enum Schema {
     /// Add a schema to a subject, unless it breaks the subject's compatibility level
+    #[command(after_help = "Examples:\n  asof schema register orders-value order.avsc\n  \
+                             asof schema register orders-value order.proto --reference money.proto=money:1")]
     Register(Register),
     /// Say whether a schema is compatible: exit status 0 if so, and 3 with the reasons if not
+    #[command(after_help = "Example:\n  asof schema check orders-value order.avsc --must-exist")]
     Check(Check),
     /// Print a schema
+    #[command(after_help = "Examples:\n  asof schema get orders-value --version 2\n  \
+                             asof schema get --id 17")]
     Get(Get),
     /// List the versions of every subject, or of one
+    #[command(after_help = "Example:\n  asof schema list orders-value --deleted")]
     List(List),
     /// Delete a subject or one of its versions
     Delete(Delete),
     /// Show or change the settings of a subject, or of the whole registry
+    #[command(
+        after_help = "Example:\n  asof schema config orders-value --compatibility FULL_TRANSITIVE"
+    )]
     Config(Config),
 }
 
@@ -206,7 +215,10 @@ impl List {
 #[derive(clap::Args)]
 #[command(after_help = "\
 Records that were written with a soft-deleted version can still be decoded, but a topic with \
-schema.validation takes no more of them.")]
+schema.validation takes no more of them.
+
+Example:
+  asof schema delete orders-value --version 1")]
 pub struct Delete {
     /// The subject
     subject: String,
@@ -220,7 +232,7 @@ pub struct Delete {
     permanent: bool,
 
     /// Do not ask first
-    #[arg(long)]
+    #[arg(long, short)]
     yes: bool,
 
     #[command(flatten)]

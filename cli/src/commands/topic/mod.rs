@@ -11,7 +11,7 @@ use self::trim::Trim;
 use super::Connection;
 use crate::{
     failure::Failure,
-    output::{Output, confirm, count, or_dash, print, say},
+    output::{Output, confirm, count, or_dash, print, say, spinner},
     values::parse_setting,
 };
 
@@ -100,7 +100,11 @@ impl Topic {
                 new = partitions.into_iter().fold(new, NewTopic::partitions);
                 new = replicas.into_iter().fold(new, NewTopic::replicas);
                 new = settings.into_iter().fold(new, |new, (key, value)| new.set(key, value));
-                announce("Created", &connection.client()?.create_topic(new).await?, &connection)
+                let client = connection.client()?;
+                let waiting = spinner("waiting until every partition takes writes");
+                let topic = client.create_topic(new).await?;
+                drop(waiting);
+                announce("Created", &topic, &connection)
             }
             Self::List { connection } => {
                 let topics = connection.client()?.list_topics().await?;
