@@ -92,6 +92,8 @@ pub struct GroupProgress {
     pub lag: Option<u64>,
     /// The id of the member that reads it.
     pub member: Option<String>,
+    /// The name of the worker that has a window of it in hand.
+    pub worker: Option<String>,
 }
 
 impl Group {
@@ -128,6 +130,7 @@ impl GroupDescription {
                 is_frozen: progress.frozen,
                 lag: progress.lag,
                 member: progress.member_id,
+                worker: progress.worker,
             }
         };
         Self {

@@ -26,7 +26,7 @@ pub enum Group {
         #[command(flatten)]
         connection: Connection,
     },
-    /// Show a group's members, its pointers and its lag
+    /// Show a group's members or busy workers, its pointers and its lag
     #[command(after_help = "Example:\n  asof group describe billing")]
     Describe {
         /// The group
@@ -179,6 +179,7 @@ fn description_json(described: &GroupDescription) -> Value {
             "lag": progress.lag,
             "state": condition(progress),
             "member": progress.member,
+            "worker": progress.worker,
         })
     });
     json!({
@@ -225,10 +226,12 @@ fn describe(output: &mut Output, described: &GroupDescription) -> io::Result<()>
                 progress.end.to_string(),
                 or_dash(progress.lag),
                 condition(progress).into(),
-                or_dash(progress.member.as_ref()),
+                or_dash(progress.member.as_ref().or(progress.worker.as_ref())),
             ]
         });
-        output.table(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "STATE", "MEMBER"], rows)?;
+        let has_workers = partitions.iter().any(|progress| progress.worker.is_some());
+        let reader = if has_workers { "WORKER" } else { "MEMBER" };
+        output.table(["TOPIC", "PARTITION", "OFFSET", "END", "LAG", "STATE", reader], rows)?;
     }
     Ok(())
 }

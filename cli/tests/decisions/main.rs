@@ -177,5 +177,6 @@ fn workers_and_pipes() {
     pipe::a_failure_stops_it_and_decides_nothing(&cluster);
     pipe::only_the_records_that_fail_alone_are_given_up_on(&cluster);
     pipe::a_pipe_that_is_paused_mid_window_comes_back_a_zombie(&cluster);
+    pipe::a_group_shows_the_worker_that_has_a_window(&cluster);
     pipe::the_benchmark_checks_what_it_counts(&cluster);
 }

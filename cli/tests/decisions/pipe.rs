@@ -86,6 +86,21 @@ pub fn a_pipe_that_is_paused_mid_window_comes_back_a_zombie(cluster: &TestCluste
     assert_eq!(delivered(cluster, "paused-out"), ["heir a", "zombie b"]);
 }
 
+pub fn a_group_shows_the_worker_that_has_a_window(cluster: &TestCluster) {
+    stage(cluster, "busy", &["a", "b"]);
+    let stalls = r#"[ "$ASOF_PIPE_OFFSET" = 0 ] || sleep 600; cat"#;
+    let pipe = script(cluster, "busy", "--name ada --window 1 --lease 1h", stalls).spawn();
+    let shown = || {
+        let described = patiently(cluster, "group describe busy --json").run().json();
+        described.first().map(|it| ["offset", "worker"].map(|key| it["partitions"][0][key].clone()))
+    };
+    wait_until("it has the second window", || shown() == Some([json!(1), json!("ada")]));
+    pipe.signal(Signal::TERM);
+    pipe.finish().exits(0);
+    script(cluster, "busy", "--name ada --to-end", "cat").ok();
+    wait_until("no window is in hand", || shown() == Some([json!(2), json!(null)]));
+}
+
 pub fn the_benchmark_checks_what_it_counts(cluster: &TestCluster) {
     let before = run(cluster, "topic list").lines();
     let bench = "bench --workers 2 --window 3 --record-bytes 10 --duration 300ms --json";

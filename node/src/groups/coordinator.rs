@@ -197,7 +197,7 @@ impl Coordinator {
             Call::Transaction(call) => return self.handle_transaction(moment, caller, call),
             Call::Unset(selection) => ruling(self.unset(selection)),
             Call::Delete(name) => ruling(self.delete(moment, &name).map(|()| Vec::new())),
-            Call::Describe(name) => Answer::Described(self.describe(name)),
+            Call::Describe(name) => Answer::Described(self.describe(now, name)),
             Call::List(_) => Answer::Listed(v1::ListGroupsResponse {
                 groups: self.slots.iter().map(|(name, slot)| slot.group.summary(name)).collect(),
             }),
@@ -432,9 +432,15 @@ impl Coordinator {
         Ok(())
     }
 
-    fn describe(&self, name: String) -> v1::DescribeGroupResponse {
+    /// Its `progress` has only the leased partitions, by their topics' ids.
+    fn describe(&self, now: Instant, name: String) -> v1::DescribeGroupResponse {
         if let Some(slot) = self.slots.get(&name) {
-            return slot.group.describe(&name);
+            let leased = self.leases.workers(now, &name).map(|((topic, partition), worker)| {
+                let pointer = Some(Pointer { topic_id: topic.0, partition, ..<_>::default() });
+                v1::Progress { pointer, worker: Some(worker.to_owned()), ..<_>::default() }
+            });
+            let progress = leased.collect();
+            return v1::DescribeGroupResponse { progress, ..slot.group.describe(&name) };
         }
         let objection = check_group_id(&name).err();
         let summary =

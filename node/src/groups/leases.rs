@@ -35,10 +35,10 @@ impl Leases {
         !self.groups.get(group).and_then(|held| held.get(&key)).is_some_and(|it| it.is_live(now))
     }
 
-    /// A worker of `group` whose lease has not run out.
-    pub(super) fn any_worker(&self, now: Instant, group: &str) -> Option<&str> {
-        let live = self.groups.get(group)?.values().find(|lease| lease.is_live(now));
-        live.map(|lease| lease.worker.as_str())
+    /// The workers of `group` whose leases have not run out, and what they hold.
+    pub(super) fn workers(&self, now: Instant, group: &str) -> impl Iterator<Item = (Key, &str)> {
+        let live = self.groups.get(group).into_iter().flatten();
+        live.filter(move |(_, it)| it.is_live(now)).map(|(key, it)| (*key, it.worker.as_str()))
     }
 
     /// The lease with this token, unless it is void. One that has merely run out is not.

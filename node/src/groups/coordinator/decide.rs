@@ -266,7 +266,9 @@ impl Coordinator {
     }
 
     fn check_no_workers(&self, moment: Moment, group: &str) -> Result<(), Objection> {
-        let Some(worker) = self.leases.any_worker(moment.now, group) else { return Ok(()) };
+        let Some((_, worker)) = self.leases.workers(moment.now, group).next() else {
+            return Ok(());
+        };
         let message = format!(
             "the worker {} has a window of the group {}; stop it, or wait for its lease to run out",
             quoted(worker),

@@ -157,9 +157,10 @@ impl Node {
             return Err(unexpected());
         };
         response.summary.get_or_insert_default().coordinator = coordinator.0;
-        if request.lag && response.objection.is_none() {
-            response.progress = self.progress(caller, &request.group, &response, deadline).await?;
-        }
+        response.progress = match request.lag && response.objection.is_none() {
+            true => self.progress(caller, &request.group, &response, deadline).await?,
+            false => Vec::new(),
+        };
         Ok(response)
     }
 

@@ -355,6 +355,14 @@ impl Node {
             }
         }
         topics.retain(|topic, _| self.allows(caller, Operation::Describe, Resource::Topic(topic)));
+        for (name, rows) in topics.iter_mut().filter(|_| !described.progress.is_empty()) {
+            let Some(topic) = self.catalog.topic(name).map_err(view_failed)? else { continue };
+            for leased in &described.progress {
+                if let Some(at) = leased.pointer.as_ref().filter(|at| at.topic_id == topic.id.0) {
+                    rows.entry(at.partition).or_default().worker.clone_from(&leased.worker);
+                }
+            }
+        }
         let measure = |(topic, mut rows): (String, BTreeMap<u32, v1::Progress>)| async move {
             let timeout_ms = deadline.remaining_ms();
             let request =
