@@ -15,8 +15,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream, transport::Server};
 
 use crate::{
-    CallError, Node,
+    Node,
     access::{AccessDoor, Caller, Identify, Listener},
+    call::CallError,
     service::{DecisionsDoor, GroupsDoor, SchemasDoor},
 };
 

@@ -9,6 +9,7 @@
 
 mod access;
 mod audit;
+mod call;
 mod catalog;
 mod compaction;
 mod groups;
@@ -26,6 +27,7 @@ mod service;
 
 pub use access::{Admin, Caller, Identity, Operation, PeerTls, Resource, Security};
 pub use asof_raft::{Fault, describe_identity};
+pub use call::CallError;
 pub use catalog::View;
 pub use groups::limits::SESSION_TIMEOUT_MS;
 pub use http::http_routes;
@@ -33,7 +35,6 @@ pub use membership::{Recovery, Revived};
 pub use node::Node;
 pub use partition::stored_batches;
 pub use server::{Config, RunError, Server, StartError};
-pub use service::CallError;
 
 #[allow(clippy::large_enum_variant)]
 mod wire {

@@ -23,8 +23,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Node, Security, View,
-    access::{Certificates, Listener, Port},
+    Node,
+    access::{Certificates, Listener, Port, Security},
+    catalog::View,
     grpc, http, kafka,
     metrics::MeteredDisk,
 };

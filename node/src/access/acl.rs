@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use asof_proto::v1::{Acl, Operation, Refusal, ResourceType};
 
 use super::{Resource, rules::check_user_name};
-use crate::catalog::topic::{invalid, quoted};
+use crate::call::{invalid, quoted};
 
 /// In place of a name: every user, or every resource of a type.
 pub(crate) const EVERY: &str = "*";

@@ -9,7 +9,7 @@ use axum::{
 };
 use bytes::Bytes;
 
-use crate::catalog::topic::quoted;
+use crate::call::quoted;
 
 pub(super) const ANONYMOUS: &str = "anonymous";
 pub(super) const NODE: &str = "asof";

@@ -27,8 +27,7 @@ use super::{
 };
 use crate::{
     Node,
-    catalog::topic::quoted,
-    service::Deadline,
+    call::{Deadline, quoted},
     wire::{Credential, Mechanism},
 };
 

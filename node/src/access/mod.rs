@@ -40,7 +40,7 @@ pub use self::{
     caller::{Caller, Resource},
     config::{Admin, Identity, PeerTls, Security},
 };
-use crate::{Node, catalog::topic::quoted};
+use crate::{Node, call::quoted};
 
 enum Verdict {
     Allowed,

@@ -13,7 +13,10 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Caller, acl::EVERY, caller::Who, rules::MAX_USERS};
-use crate::{Node, catalog::topic::quoted, service::Deadline};
+use crate::{
+    Node,
+    call::{Deadline, quoted},
+};
 
 /// A user that has been quiet may be this far ahead of its rate.
 const BURST: Duration = Duration::from_secs(1);

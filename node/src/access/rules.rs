@@ -15,7 +15,7 @@ use super::{
     caller::{ANONYMOUS, Login, NODE},
 };
 use crate::{
-    catalog::topic::{invalid, quoted},
+    call::{invalid, quoted},
     wire::{AccessChange, Credential, UserChange, UserRecord, access_change::Kind},
 };
 

@@ -13,7 +13,7 @@ use ring::{digest::digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 
 use crate::{
-    catalog::topic::invalid,
+    call::invalid,
     wire::{Credential, Mechanism},
 };
 

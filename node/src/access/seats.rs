@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::{io::ReadBuf, time::Instant};
 
 use super::login::FailedLogin;
-use crate::catalog::topic::quoted;
+use crate::call::quoted;
 
 const MAX_STRANGERS: usize = 1024;
 /// Counted inside TLS. It holds the longest head of a request, and so its credentials.

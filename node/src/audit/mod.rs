@@ -21,7 +21,8 @@ use tokio::sync::watch;
 use self::entry::Origin;
 pub(crate) use self::entry::{Place, trail_bytes};
 use crate::{
-    CallError, Node,
+    Node,
+    call::CallError,
     partition::{Intended, Partition},
     relay::{self, Debt, Output, Outputs, Progress, Source, Stretch},
     wire::{Intent, Mirror, TopicRecord},

@@ -5,8 +5,7 @@
 
 use asof_proto::{DECISIONS_TOPIC, v1::Refusal};
 
-use super::topic::invalid;
-use crate::wire::metadata_command::Kind;
+use crate::{call::invalid, wire::metadata_command::Kind};
 
 /// The settings that its owner may change.
 const OPEN_SETTINGS: [&str; 4] = ["retention.ms", "retention.bytes", "segment.ms", "segment.bytes"];

@@ -13,13 +13,11 @@ use std::io;
 
 use asof_proto::v1::{Reason, Refusal};
 
-use super::{
-    Catalog, Decision, put,
-    settings::DEFAULT_TRAIL,
-    topic::{invalid, unknown_topic},
-    topic_key,
+use super::{Catalog, Decision, put, settings::DEFAULT_TRAIL, topic::unknown_topic, topic_key};
+use crate::{
+    call::invalid,
+    wire::{AuditChange, DeleteTopic, Revision, TopicRecord, audit_change::Kind},
 };
-use crate::wire::{AuditChange, DeleteTopic, Revision, TopicRecord, audit_change::Kind};
 
 impl TopicRecord {
     /// Whether its trail must exist now, rather than at its first mirrored write.

@@ -13,14 +13,14 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::{
-    COUNTERS, Catalog, Decision, GROUPS_TOPIC, TOMBSTONES, TOPICS, count_replicas, put,
-    replica_count,
-    topic::{check_size, invalid, unknown_topic},
+    COUNTERS, Catalog, Decision, GROUPS_TOPIC, GROUPS_TOPIC_ID, TOMBSTONES, TOPICS, count_replicas,
+    put, replica_count,
+    topic::{check_size, unknown_topic},
     topic_key,
     view::Change,
 };
 use crate::{
-    groups,
+    call::invalid,
     wire::{
         self, ClusterRecord, Counters, Incarnation, NodeRecord, PartitionName, Placement,
         TopicRecord, membership_command::Kind, metadata_command,
@@ -64,7 +64,7 @@ pub(crate) struct News {
 
 fn key_of(name: &str, id: u64) -> Bytes {
     match TopicId(id) {
-        groups::TOPIC => GROUPS_TOPIC,
+        GROUPS_TOPIC_ID => GROUPS_TOPIC,
         id if id == GroupId::METADATA.topic => VOTERS,
         _ => topic_key(name),
     }

@@ -14,11 +14,14 @@ use prost::Message;
 
 use super::{
     Catalog, Decision, put,
-    topic::{check_name, invalid, quoted, unknown_topic},
+    topic::{check_name, unknown_topic},
     topic_key,
     view::Change,
 };
-use crate::wire::{CutChange, CutRecord, CutTopicRecord, TopicRecord, cut_change::Kind};
+use crate::{
+    call::{invalid, quoted},
+    wire::{CutChange, CutRecord, CutTopicRecord, TopicRecord, cut_change::Kind},
+};
 
 const CUTS: &[u8] = b"cut/";
 const DRAFTS: &[u8] = b"draft/";

@@ -29,11 +29,12 @@ use tokio::sync::watch;
 
 pub use self::view::View;
 use self::{
-    topic::{MAX_REPLICAS_PER_NODE, invalid, unknown_topic},
+    topic::{MAX_REPLICAS_PER_NODE, unknown_topic},
     view::Change,
 };
 use crate::{
     access::rules::Rules,
+    call::invalid,
     schemas::Registry,
     wire::{self, Counters, TopicRecord, metadata_command::Kind, reply},
 };
@@ -42,6 +43,8 @@ const TOPICS: &[u8] = b"topic/";
 const TOMBSTONES: &[u8] = b"deleted/";
 const COUNTERS: Bytes = Bytes::from_static(b"counters");
 const GROUPS_TOPIC: Bytes = Bytes::from_static(b"groups");
+/// The id of the topic in that row.
+pub(crate) const GROUPS_TOPIC_ID: TopicId = TopicId(1);
 
 /// A command's result: the topic as it now stands, and the rows that change.
 type Decision = Result<(Option<TopicRecord>, Vec<Change>), Refusal>;

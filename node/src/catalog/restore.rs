@@ -8,12 +8,11 @@ use std::io;
 
 use asof_proto::v1::Refusal;
 
-use super::{
-    Catalog, Decision, put,
-    topic::{invalid, unknown_topic},
-    topic_key,
+use super::{Catalog, Decision, put, topic::unknown_topic, topic_key};
+use crate::{
+    call::invalid,
+    wire::{FinishRestore, TopicRecord},
 };
-use crate::wire::{FinishRestore, TopicRecord};
 
 impl TopicRecord {
     pub(crate) fn is_restoring(&self) -> bool {

@@ -10,8 +10,12 @@ use asof_proto::{
     v1::{Reason, Refusal},
 };
 
-use super::topic::{check_name, invalid, quoted};
-use crate::{schemas::VALIDATION, wire::TopicRecord};
+use super::topic::check_name;
+use crate::{
+    call::{invalid, quoted},
+    schemas::VALIDATION,
+    wire::TopicRecord,
+};
 
 enum Rule {
     OneOf(&'static [&'static str]),

@@ -6,21 +6,14 @@ use asof_proto::{
 };
 use asof_raft::ReplicaId;
 
-use crate::wire::TopicRecord;
+use crate::{
+    call::{invalid, quoted},
+    wire::TopicRecord,
+};
 
 const MAX_NAME_BYTES: usize = 249;
 /// Each running replica takes memory, so a mistyped count must not be obeyed.
 pub(super) const MAX_REPLICAS_PER_NODE: u64 = 20_000;
-
-pub(crate) fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(Reason::Invalid, message)
-}
-
-/// A user's text, safe and short enough to put in a message.
-pub(crate) fn quoted(text: &str) -> String {
-    let shown: String = text.chars().take(64).collect();
-    format!("{shown:?}{}", if shown.len() < text.len() { "..." } else { "" })
-}
 
 pub(crate) fn unknown_topic(name: &str) -> Refusal {
     let message = format!("there is no topic {}; `asof topic create` makes one", quoted(name));

@@ -31,7 +31,8 @@ use super::{
     transactions::{Agenda, MarkerOrder},
 };
 use crate::{
-    catalog::{Catalog, topic::quoted},
+    call::quoted,
+    catalog::Catalog,
     wire::{
         Beat, BeatAnswer, GroupChange, PointerRecord, PointerRecords, Ruling, Selection,
         group_answer::Kind as Answer, group_call::Kind as Call, group_change::Kind as Change,

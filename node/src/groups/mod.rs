@@ -35,7 +35,7 @@ pub(crate) use self::{coordinator::non_empty, shard::Shard};
 pub(crate) use self::transactions::{Described, MarkerOrder, Transactor};
 
 /// The internal topic whose partitions are the shards.
-pub(crate) const TOPIC: TopicId = TopicId(1);
+pub(crate) const TOPIC: TopicId = crate::catalog::GROUPS_TOPIC_ID;
 /// Its name in status reports. Users' topics cannot have parentheses.
 pub(crate) const TOPIC_NAME: &str = "(groups)";
 pub(crate) const SHARDS: u32 = 6;

@@ -21,9 +21,9 @@ use tokio::sync::watch;
 
 use super::Shard;
 use crate::{
-    CallError, Node,
+    Node,
+    call::{CallError, Deadline},
     relay::{self, Debt, Output, Outputs, Progress, Source, Stretch},
-    service::Deadline,
     wire::{
         DecisionCall, Landing, Parcel, Receipt, decision_call::Kind as Asked,
         group_call::Kind as Call,

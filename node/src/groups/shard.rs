@@ -11,10 +11,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     future::pending,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
@@ -26,8 +23,8 @@ use asof_proto::{
 use asof_raft::{Bug, Command, Host, Members, NoQuorum, Replica, ReplicaId};
 use prost::Message;
 use tokio::{
-    sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
-    time::{Instant, sleep, sleep_until, timeout_at},
+    sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -38,9 +35,11 @@ use super::{
     limits::{MAX_FOLDED_BYTES, MAX_REQUEST_BYTES},
 };
 use crate::{
+    call::{
+        CallError, Deadline, no_quorum,
+        ticket::{self, Patience, Ticket},
+    },
     catalog::Catalog,
-    partition::no_quorum,
-    service::{CallError, Deadline},
     wire::{
         DecisionCall, ShardCommand, decision_call, group_answer::Kind as Answer,
         group_call::Kind as Call,
@@ -61,15 +60,12 @@ const FOLD_BYTES: usize = 256 << 10;
 /// A leader whose round failed takes over again this soon, since timers and markers wait for it.
 const RESUME_DELAY: Duration = Duration::from_millis(250);
 
-type Reply = oneshot::Sender<Result<Answer, Refusal>>;
+type Reply = Ticket<Result<Answer, Refusal>>;
 /// With what is cancelled when the order passes to another coordinator.
 type Order = (MarkerOrder, CancellationToken);
 
 struct Waiting {
     call: Call,
-    /// Settles the race between admitting the request and giving up on it: the first to set it wins.
-    is_taken: Arc<AtomicBool>,
-    admit_by: Instant,
     reply: Reply,
     _room: OwnedSemaphorePermit,
 }
@@ -154,28 +150,12 @@ impl Shard {
         let room = room.ok_or_else(|| {
             Refusal::new(Reason::Busy, "the group's coordinator has too many requests; try again")
         })?;
-        let is_held = call.is_held();
-        let is_taken = Arc::new(AtomicBool::new(false));
-        let (reply, mut answer) = oneshot::channel();
-        let admit_by = deadline.refuse_at;
-        drop(self.queue.send(Waiting {
-            call,
-            is_taken: is_taken.clone(),
-            admit_by,
-            reply,
-            _room: room,
-        }));
-        let answer = match timeout_at(admit_by, &mut answer).await {
-            Ok(Ok(answer)) => Ok(answer),
-            _ if !is_taken.swap(true, Ordering::AcqRel) => {
-                Ok(Err(no_quorum(NoQuorum::Unconfirmed)))
-            }
-            Ok(Err(dropped)) => Err(dropped),
-            Err(_) if is_held => answer.await,
-            Err(_) => deadline.or_unknown(answer).await?,
-        };
-        let lost = |_| CallError::Unknown("the group's coordinator lost its quorum".to_owned());
-        Ok(answer.map_err(lost)??)
+        let patience =
+            if call.is_held() { Patience::UntilAnswered } else { Patience::UntilDeadline };
+        let (reply, stub) = ticket::issue(deadline);
+        drop(self.queue.send(Waiting { call, reply, _room: room }));
+        let lost = || CallError::Unknown("the group's coordinator lost its quorum".to_owned());
+        Ok(stub.wait(patience).await?.ok_or_else(lost)??)
     }
 }
 
@@ -229,7 +209,7 @@ impl Task {
             let mut waiting = VecDeque::from(arrived);
             tenure = self.serve(tenure, &mut waiting).await.ok();
             for request in waiting {
-                drop(request.reply.send(Err(no_quorum(NoQuorum::Unconfirmed))));
+                request.reply.answer(Err(no_quorum(NoQuorum::Unconfirmed)));
             }
         }
     }
@@ -286,10 +266,9 @@ impl Task {
     }
 
     fn admit(&self, tenure: &mut Tenure, request: Waiting) {
-        let Waiting { call, is_taken, admit_by, reply, .. } = request;
-        let now = Instant::now();
-        if reply.is_closed() || now >= admit_by || is_taken.swap(true, Ordering::AcqRel) {
-            return drop(reply.send(Err(no_quorum(NoQuorum::Unconfirmed))));
+        let Waiting { call, reply, .. } = request;
+        if !reply.admit() {
+            return reply.answer(Err(no_quorum(NoQuorum::Unconfirmed)));
         }
         tenure.callers_seen += 1;
         let caller = Caller(tenure.callers_seen);
@@ -342,7 +321,7 @@ impl Task {
         }
         for (caller, answer) in answers {
             if let Some(reply) = tenure.callers.remove(&caller) {
-                drop(reply.send(Ok(answer)));
+                reply.answer(Ok(answer));
             }
         }
         if folding {

@@ -6,7 +6,7 @@ use axum::{
 };
 
 use super::{NodeState, Route, refused};
-use crate::Caller;
+use crate::access::Caller;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

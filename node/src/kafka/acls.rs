@@ -13,13 +13,13 @@ use asof_proto::v1::{self, Acl, ResourceType};
 
 use super::{DEFAULT_TIMEOUT_MS, Door, errors::Failure};
 use crate::{
-    CallError,
     access::{
         Operation, Resource,
         acl::{EVERY, covers, normalize},
         rules::Rules,
     },
-    service::{Deadline, MAX_ACLS_PER_REQUEST},
+    call::{CallError, Deadline},
+    service::MAX_ACLS_PER_REQUEST,
 };
 
 /// In a filter, for any of a kind's values.

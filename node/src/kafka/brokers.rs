@@ -10,7 +10,7 @@ use asof_kafka::{ApiKey, ErrorCode, Uuid, api_versions, describe_cluster, find_c
 use asof_proto::{GroupId, NodeId, v1::Reason};
 
 use super::{Door, each, errors::Failure};
-use crate::{CallError, service::Deadline};
+use crate::call::{CallError, Deadline};
 
 /// No node has this id.
 pub(super) const SINGLE_BROKER: i32 = 0;

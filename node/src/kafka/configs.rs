@@ -14,11 +14,9 @@ use asof_proto::{
 use super::{DEFAULT_TIMEOUT_MS, Door, each, errors::Failure, repeated};
 use crate::{
     access::{Operation, Resource},
-    catalog::{
-        settings::{CLEANUP_POLICY, policies},
-        topic::quoted,
-    },
-    service::{Deadline, Topics},
+    call::{Deadline, quoted},
+    catalog::settings::{CLEANUP_POLICY, policies},
+    service::Topics,
 };
 
 const TOPIC: i8 = 2;

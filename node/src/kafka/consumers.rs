@@ -11,10 +11,8 @@ use super::{
     groups::state_name,
 };
 use crate::{
-    CallError,
     access::{Operation, Resource},
-    catalog::topic::quoted,
-    service::Deadline,
+    call::{CallError, Deadline, quoted},
     wire::{Beat, TopicNames, TopicShare, TopicShares},
 };
 

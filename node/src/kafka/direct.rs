@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{Door, Options, connection::frame};
-use crate::{Caller, Node, service::Lanes};
+use crate::{Node, access::Caller, service::Lanes};
 
 impl Node {
     /// Answers one Kafka request as an anonymous client's first on its connection. The request

@@ -3,7 +3,7 @@
 use asof_kafka::ErrorCode;
 use asof_proto::v1::{Objection, Reason, Refusal, ResourceType};
 
-use crate::CallError;
+use crate::call::CallError;
 
 /// An error code, and what it means in this case.
 #[derive(Clone, Debug, Default)]

@@ -12,8 +12,9 @@ use bytes::Bytes;
 use super::{Door, errors::Failure};
 use crate::{
     access::Operation,
+    call::Deadline,
     partition::View,
-    service::{Deadline, Fetched, Fetcher, Limits, Want},
+    service::{Fetched, Fetcher, Limits, Want},
 };
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;

@@ -12,7 +12,8 @@ use asof_proto::{
 use super::{Door, each, errors::Failure, fetch::READ_COMMITTED, repeated, timeout_ms};
 use crate::{
     access::Operation,
-    service::{Dated, Deadline, Topics},
+    call::Deadline,
+    service::{Dated, Topics},
 };
 
 const LATEST: i64 = -1;

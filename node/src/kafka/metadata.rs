@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     access::{Operation, Resource},
-    service::Deadline,
+    call::Deadline,
     wire::TopicRecord,
 };
 

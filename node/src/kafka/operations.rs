@@ -14,8 +14,9 @@ use asof_proto::{
 use super::{Door, each, errors::Failure, timeout_ms};
 use crate::{
     access::{Operation, Resource},
+    call::{Deadline, view_failed},
     partition::Partition,
-    service::{Deadline, Target, view_failed},
+    service::Target,
     wire::{ProducerRecord, TopicRecord},
 };
 

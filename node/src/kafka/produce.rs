@@ -18,9 +18,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Door, errors::Failure, timeout_ms, transactions::ABORTABLE_PRODUCE};
 use crate::{
-    CallError,
     access::Operation,
-    service::{Append, Deadline, Lanes},
+    call::{CallError, Deadline},
+    service::{Append, Lanes},
 };
 
 /// Ids from here up belong to native producers, whose sequence rules are stricter.

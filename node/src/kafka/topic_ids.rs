@@ -11,7 +11,7 @@ use asof_kafka::{
 };
 
 use super::{Door, fetch::refused, hints::Hints};
-use crate::service::{Deadline, Fetcher};
+use crate::{call::Deadline, service::Fetcher};
 
 const FIRST_VERSION_WITH_IDS: i16 = 13;
 const FIRST_VERSION_WITH_HINTS: i16 = 16;

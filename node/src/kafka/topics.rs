@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     access::Operation,
+    call::Deadline,
     catalog::topic::{check_name, check_size, unknown_topic},
-    service::Deadline,
     wire::TopicRecord,
 };
 

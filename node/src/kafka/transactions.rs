@@ -15,7 +15,7 @@ use super::{
     errors::{Failure, coordinator_lost, objected},
 };
 use crate::{
-    CallError,
+    call::CallError,
     groups::{Described, Transactor},
     wire::{ProducerEpoch, TransactionRecord, TransactionState},
 };

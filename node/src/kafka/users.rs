@@ -21,7 +21,7 @@ use crate::{
         rules::Rules,
         scram::{ITERATIONS_ALLOWED, MECHANISMS},
     },
-    service::Deadline,
+    call::Deadline,
     wire::{Credential, Mechanism, UserChange},
 };
 

@@ -13,10 +13,11 @@ use asof_raft::{LEVEL, Replica};
 
 use super::roster::DEFAULT_MOVE_RATE;
 use crate::{
-    CallError, Node,
+    Node,
     access::{Caller, Operation, Resource},
-    catalog::topic::{check_name, invalid},
-    service::{Deadline, Target, view_failed},
+    call::{CallError, Deadline, invalid, view_failed},
+    catalog::topic::check_name,
+    service::Target,
     wire::{self, NodeRecord, Placement, TopicRecord, membership_command::Kind, request},
 };
 

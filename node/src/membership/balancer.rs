@@ -8,8 +8,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::balance::{Class, Load, Site, plan};
 use crate::{
-    Node, groups,
-    service::Deadline,
+    Node,
+    call::Deadline,
+    groups,
     wire::{self, ClusterRecord, TopicRecord, membership_command::Kind},
 };
 

@@ -8,7 +8,7 @@ use asof_proto::v1::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::{CallError, Node, access::Caller};
+use crate::{Node, access::Caller, call::CallError};
 
 type Changed = Result<Response<v1::NodesChanged>, Status>;
 

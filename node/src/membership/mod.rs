@@ -30,8 +30,8 @@ pub(crate) use self::door::NodesDoor;
 pub use self::recover::{Recovery, Revived};
 use self::roster::metadata_voters;
 use crate::{
-    CallError, Node,
-    service::Deadline,
+    Node,
+    call::{CallError, Deadline},
     wire::{self, membership_command, metadata_command},
 };
 

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use crate::{
     Node,
-    service::Deadline,
+    call::Deadline,
     wire::{self, PartitionName, membership_command::Kind},
 };
 

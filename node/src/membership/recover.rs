@@ -13,7 +13,10 @@ use asof_log::{LogId, Options, RealDisk, Store, WorkerThreads};
 use asof_proto::{GroupId, NodeId};
 use asof_raft::Placed;
 
-use crate::{View, catalog::Catalog, wire::Placement};
+use crate::{
+    catalog::{Catalog, View},
+    wire::Placement,
+};
 
 /// A group that has no majority left, and will go on with the replicas that survive.
 #[derive(Clone, Debug)]

@@ -13,10 +13,11 @@ use asof_raft::Members;
 
 use super::roster::incarnation;
 use crate::{
-    CallError, Node,
+    Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, view_failed},
     catalog::topic::unknown_topic,
-    service::{Deadline, Target, view_failed},
+    service::Target,
     wire::{self, ClusterRecord, Incarnation, TopicRecord, membership_command::Kind},
 };
 

@@ -10,9 +10,9 @@ use asof_raft::{Founding, LEVEL, PeerAddress, ReplicaId, Roster};
 use tokio::time::sleep;
 
 use crate::{
-    CallError, Node,
-    catalog::{settings::is_fenced, topic::invalid},
-    service::Deadline,
+    Node,
+    call::{CallError, Deadline, invalid},
+    catalog::settings::is_fenced,
     wire::{
         self, ClusterRecord, Incarnation, MembershipCommand, NodeRecord, membership_command::Kind,
         metadata_command, request,

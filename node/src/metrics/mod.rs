@@ -15,7 +15,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{sync::Mutex, time::Instant};
 
 use self::latencies::Latencies;
-use crate::{CallError, access::Certificates};
+use crate::{access::Certificates, call::CallError};
 
 /// The counts that are kept as things happen.
 #[derive(Default)]

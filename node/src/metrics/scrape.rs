@@ -12,7 +12,12 @@ use prometheus_client::metrics::{
 };
 
 use super::{Metrics, page::Page};
-use crate::{Caller, Node, Operation, Resource, service::view_failed, wire::TopicRecord};
+use crate::{
+    Node,
+    access::{Caller, Operation, Resource},
+    call::view_failed,
+    wire::TopicRecord,
+};
 
 const REPLICA_STATES: [ReplicaState; 5] = [
     ReplicaState::Current,

@@ -12,11 +12,11 @@ use asof_raft::NoQuorum;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Partition, no_quorum,
+    Partition,
     state::{State, Verdict},
 };
 use crate::{
-    service::CallError,
+    call::{CallError, no_quorum},
     wire::{Claim, ClaimChange, Condition, Met, note, reply},
 };
 

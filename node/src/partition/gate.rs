@@ -8,13 +8,7 @@
 //! here, from the *tip*: the state that the partition will have once all that this leader has
 //! proposed is applied.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use asof_log::{LogIndex, RecordSpan, Term};
 use asof_proto::{
@@ -23,10 +17,7 @@ use asof_proto::{
     v1::{Committed, Reason, Refusal},
 };
 use asof_raft::{Bug, Command, Host, NoQuorum, Replica};
-use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot},
-    time::Instant,
-};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::{
     Compact, Fill, Ledger, command,
@@ -34,10 +25,9 @@ use super::{
     state::{State, Verdict},
 };
 use crate::{
+    call::{CallError, no_quorum, ticket::Ticket},
     relay::Progress,
-    service::CallError,
-    wire::{ClaimChange, Condition, Note, note, reply},
-    wire::{Enlistment, TransactionMarker},
+    wire::{ClaimChange, Condition, Enlistment, Note, TransactionMarker, note, reply},
 };
 
 /// An entry takes no more batches once it is this large.
@@ -91,32 +81,20 @@ pub(super) enum Answer {
     Unmet(u64),
 }
 
-/// Settles the race between admitting a write and giving up on it: the first to take it wins.
-#[derive(Clone, Default)]
-pub(super) struct Ticket(Arc<AtomicBool>);
-
-impl Ticket {
-    pub(super) fn take(&self) -> bool {
-        !self.0.swap(true, Ordering::AcqRel)
-    }
-}
-
 pub(super) struct Waiting {
     pub write: Write,
     pub sender: Sender,
 }
 
 pub(super) struct Sender {
-    pub ticket: Ticket,
-    pub admit_by: Instant,
-    pub reply: oneshot::Sender<Answer>,
+    pub ticket: Ticket<Answer>,
     /// The write's share of the node's memory. It is what bounds the gate's queue.
     pub _memory: OwnedSemaphorePermit,
 }
 
 impl Sender {
     fn admit(self) -> Option<Self> {
-        if !self.reply.is_closed() && Instant::now() < self.admit_by && self.ticket.take() {
+        if self.ticket.admit() {
             return Some(self);
         }
         self.refuse(no_quorum(NoQuorum::Unconfirmed));
@@ -124,24 +102,11 @@ impl Sender {
     }
 
     fn answer(self, answer: Answer) {
-        drop(self.reply.send(answer));
+        self.ticket.answer(answer);
     }
 
     fn refuse(self, refusal: Refusal) {
         self.answer(Answer::Final(Err(refusal.into())));
-    }
-}
-
-pub(crate) fn no_quorum(cause: NoQuorum) -> Refusal {
-    match cause {
-        NoQuorum::Unconfirmed => {
-            Refusal::new(Reason::Frozen, "a majority of the replicas did not confirm the leader")
-        }
-        NoQuorum::DiskFull => Refusal::new(
-            Reason::DiskFull,
-            "the disk of the leader, or of a majority of the replicas, is nearly full; \
-             writes resume when space is freed",
-        ),
     }
 }
 

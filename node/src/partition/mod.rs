@@ -27,13 +27,13 @@ use asof_proto::{
     batch::Batch,
     v1::{Reason, Refusal},
 };
-use asof_raft::{Command, Host, Machine, Members, NoQuorum, Replica, ReplicaId, Unreadable};
+use asof_raft::{Command, Host, Machine, Members, Replica, ReplicaId, Unreadable};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot, watch},
-    time::{Instant, timeout_at},
+    sync::{OwnedSemaphorePermit, mpsc, watch},
+    time::Instant,
 };
 
 pub use self::stored::stored_batches;
@@ -41,7 +41,7 @@ pub(crate) use self::{
     aborts::Aborts,
     endings::{Endings, not_open},
     fill::Fill,
-    gate::{Write, no_quorum},
+    gate::Write,
     kept::{Compact, Step},
     notes::Intended,
     state::NOTHING_MISSING,
@@ -50,13 +50,16 @@ pub(crate) use self::{
 use self::{
     command::Action,
     condition::Attempt,
-    gate::{Answer, Gate, Sender, Ticket, Waiting},
+    gate::{Answer, Gate, Sender, Waiting},
     state::State,
     trim::LastFold,
 };
 use crate::{
+    call::{
+        CallError, Deadline,
+        ticket::{self, Patience},
+    },
     relay::Debt,
-    service::{CallError, Deadline},
     wire::{PartitionCheckpoint, reply},
 };
 
@@ -255,20 +258,11 @@ impl Partition {
             },
             _ => Attempt::default(),
         };
-        let (reply, mut answer) = oneshot::channel();
-        let ticket = Ticket::default();
-        let sender =
-            Sender { ticket: ticket.clone(), admit_by: deadline.refuse_at, reply, _memory: memory };
-        drop(self.gate.send(Waiting { write, sender }));
+        let (ticket, stub) = ticket::issue(deadline);
+        drop(self.gate.send(Waiting { write, sender: Sender { ticket, _memory: memory } }));
         async move {
-            let answer = match timeout_at(deadline.refuse_at, &mut answer).await {
-                Ok(Ok(answer)) => answer,
-                _ if ticket.take() => return Err(no_quorum(NoQuorum::Unconfirmed).into()),
-                Ok(Err(_)) => return Err(CallError::lost_quorum()),
-                Err(_) => {
-                    deadline.or_unknown(answer).await?.map_err(|_| CallError::lost_quorum())?
-                }
-            };
+            let answer =
+                stub.wait(Patience::UntilDeadline).await?.ok_or_else(CallError::lost_quorum)?;
             match answer {
                 Answer::Final(outcome) => outcome,
                 Answer::Repeat => deadline.or_unknown(self.first_attempt(attempt)).await?,

@@ -33,7 +33,7 @@ pub(crate) use self::{
     state::Inbox,
 };
 use crate::{
-    service::CallError,
+    call::CallError,
     wire::{Intent, Receipt},
 };
 

@@ -8,7 +8,7 @@ use asof_registry::{Schema, unframe};
 use tokio::time::Instant;
 
 use super::Registry;
-use crate::{catalog::topic::quoted, wire::TopicRecord};
+use crate::{call::quoted, wire::TopicRecord};
 
 /// The setting's name, and its values with the default first.
 pub(crate) const VALIDATION: (&str, &[&str]) = ("schema.validation", &["none", "id", "payload"]);

@@ -4,7 +4,6 @@
 
 use asof_proto::v1::{self, Acl, Refusal};
 
-use super::{CallError, Deadline};
 use crate::{
     Node,
     access::{
@@ -13,7 +12,7 @@ use crate::{
         rules::{Rules, check_user_name},
         scram::check_password,
     },
-    catalog::topic::invalid,
+    call::{CallError, Deadline, invalid},
     wire::{
         AccessChange, Acls, Credential, UserChange, UserRecord, access_change::Kind,
         metadata_command,

@@ -14,12 +14,12 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
+use super::{memory::overloaded, route::Target};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
     audit::trail_bytes,
-    catalog::topic::invalid,
+    call::{CallError, Deadline, invalid, unexpected},
     partition::Write,
     wire::{self, Condition, Enlistment, TopicRecord, note, reply, request},
 };

@@ -18,9 +18,9 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{CallError, Deadline, busy, remote::unexpected, view_failed};
 use crate::{
     Node,
+    call::{CallError, Deadline, busy, unexpected, view_failed},
     catalog::settings::{Compaction, Retention},
     compaction::{Latest, Sieve},
     partition::{Compact, Partition, Step, Write, unreadable},

@@ -8,9 +8,10 @@ use asof_proto::{
     v1::{Reason, Refusal},
 };
 
-use super::{CallError, Deadline, busy, memory::overloaded, route::Target, view_failed};
+use super::{memory::overloaded, route::Target};
 use crate::{
     Node,
+    call::{CallError, Deadline, busy, misunderstood, view_failed},
     partition::{Partition, Write},
     relay::{Piece, Progress},
     wire::{Delivery, Intent, Receipt, note, reply, request},
@@ -36,7 +37,7 @@ impl Node {
         match self.ask(leader, target, delivery, Deadline::after_ms(0)).await? {
             reply::Kind::Committed(at) => Ok(Receipt { offset: at.offset, ..receipt }),
             reply::Kind::Reached(last) => Ok(last),
-            _ => Err(busy("another node's answer could not be understood")),
+            _ => Err(misunderstood()),
         }
     }
 

@@ -27,10 +27,11 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{Deadline, busy, read::page::Page, route::Target};
+use super::{read::page::Page, route::Target};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{Deadline, busy},
     catalog::topic::unknown_topic,
     partition::{Partition, View},
     wire::{self, AbortedTransaction, reply, request},

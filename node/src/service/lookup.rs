@@ -11,10 +11,11 @@ use asof_proto::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::{Deadline, busy, route::Target, view_failed};
+use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{Deadline, busy, misunderstood, view_failed},
     catalog::topic::{check_name, unknown_topic},
     partition::View,
     wire::{self, TopicRecord, reply, request},
@@ -165,7 +166,7 @@ impl Node {
     ) -> Result<Option<Dated>, Refusal> {
         let question = request::Kind::FindTime(wire::FindTime { timestamp, min_end: end.0 });
         let reply::Kind::Found(found) = self.ask_holders(target, question, deadline).await? else {
-            return Err(busy("another node's answer could not be understood"));
+            return Err(misunderstood());
         };
         let Some(offset) = found.offset.map(Offset).filter(|&offset| offset < end) else {
             return Ok(None);

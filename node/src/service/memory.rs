@@ -8,7 +8,7 @@ use std::sync::{
 use asof_proto::v1::Refusal;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::busy;
+use crate::call::busy;
 
 const BUDGET_BYTES: u32 = 40 << 20;
 /// What a write costs besides its payload.

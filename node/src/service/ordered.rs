@@ -23,10 +23,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{CallError, Deadline, memory::overloaded, remote::unexpected, route::Target};
+use super::{memory::overloaded, route::Target};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, unexpected},
     partition::NOTHING_MISSING,
     wire::{TopicRecord, reply},
 };

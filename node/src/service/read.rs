@@ -25,10 +25,11 @@ use futures_util::{
 use prost::Message;
 
 use self::page::IDLE_INTERVAL;
-use super::{Deadline, busy, route::Target};
+use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{Deadline, busy, misunderstood},
     wire::{self, reply, request},
 };
 
@@ -253,7 +254,7 @@ impl Ends<'_> {
         let question = request::Kind::FindTime(wire::FindTime { timestamp, min_end: min_end.0 });
         match self.node.ask_holders(self.target, question, self.deadline).await? {
             reply::Kind::Found(found) => Ok(found.offset.map(Offset)),
-            _ => Err(busy("another node's answer could not be understood")),
+            _ => Err(misunderstood()),
         }
     }
 }

@@ -12,8 +12,8 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Deadline, status::group_of};
-use crate::{Node, wire::ReplicaReport};
+use super::status::group_of;
+use crate::{Node, call::Deadline, wire::ReplicaReport};
 
 const QUORUM_TIMEOUT_MS: u32 = 1_500;
 /// Under writes, followers always trail a little.

@@ -13,11 +13,11 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use prost::Message;
 
-use super::{CallError, Deadline, busy, fetch::await_end, route::Target};
+use super::{fetch::await_end, route::Target};
 use crate::{
     Node,
-    catalog::topic::invalid,
-    partition::{Partition, View, Write, no_quorum, unreadable},
+    call::{CallError, Deadline, busy, invalid, no_quorum, unexpected},
+    partition::{Partition, View, Write, unreadable},
     wire::{self, note, reply, request::Kind},
 };
 
@@ -53,10 +53,6 @@ fn decode_reply(reply: Bytes) -> Outcome {
         Some(kind) => Ok(kind),
         None => Err(unexpected()),
     }
-}
-
-pub(super) fn unexpected() -> CallError {
-    CallError::Unknown("another node's answer could not be understood".to_owned())
 }
 
 impl Node {

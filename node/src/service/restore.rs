@@ -18,10 +18,11 @@ use asof_raft::blocking;
 use bytes::Bytes;
 use tonic::{Request, Response, Status};
 
-use super::{CallError, Deadline, busy, remote::unexpected, route::Target};
+use super::route::Target;
 use crate::{
-    Caller, Node, Operation, Resource,
-    catalog::topic::invalid,
+    Node,
+    access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, busy, invalid, unexpected, view_failed},
     partition::{Fill, Write},
     wire::{self, Awaited, FinishRestore, TopicRecord, metadata_command::Kind, reply},
 };
@@ -67,7 +68,7 @@ impl Node {
         self.require_level(1, "a restore", deadline).await?;
         (topic.is_trail, topic.restored_from) = (is_trail, backup);
         // So that settings which cannot be had are refused now, and not after all the records.
-        self.catalog.rehearse(Kind::Create(topic.clone())).map_err(super::view_failed)??;
+        self.catalog.rehearse(Kind::Create(topic.clone())).map_err(view_failed)??;
         let (settings, is_trail) =
             (std::mem::take(&mut topic.settings), std::mem::take(&mut topic.is_trail));
         topic.awaited = Some(Awaited { settings, is_trail });

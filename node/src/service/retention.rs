@@ -12,10 +12,11 @@ use asof_proto::{
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
+use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, unexpected, view_failed},
     catalog::settings::Retention,
     partition::{Partition, Write},
     wire::{self, TopicRecord, reply, request},

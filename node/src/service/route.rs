@@ -10,9 +10,9 @@ use asof_proto::{
 use asof_raft::Health;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Deadline, busy, view_failed};
 use crate::{
     Node,
+    call::{Deadline, busy, view_failed},
     catalog::topic::{check_name, unknown_topic},
     wire::{self, TopicRecord, reply, request},
 };

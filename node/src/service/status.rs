@@ -9,10 +9,10 @@ use asof_proto::{
 use asof_raft::{Health, Replica};
 use futures_util::future::join_all;
 
-use super::{Deadline, view_failed};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{Deadline, view_failed},
     wire::{self, ReplicaReport, TopicRecord, reply, request},
 };
 

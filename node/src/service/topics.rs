@@ -8,10 +8,11 @@ use asof_proto::{
 };
 use futures_util::{StreamExt, future::join_all, stream};
 
-use super::{CallError, Deadline, remote::unexpected, route::Target, view_failed};
+use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, unexpected, view_failed},
     catalog::{
         archive::check_not_archive,
         settings::{check_setting_name, check_settings, is_fenced, is_public},

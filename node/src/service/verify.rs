@@ -15,10 +15,10 @@ use futures_util::{
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
-use super::Deadline;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::Deadline,
     wire::{reply, request},
 };
 

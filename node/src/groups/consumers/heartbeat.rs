@@ -7,11 +7,10 @@ use asof_proto::v1::{Ground, Membership, Objection};
 use super::{
     ConsumerGroup, Setting,
     assign::Assignor,
-    invalid,
     member::{AWAY, Member, keys, shares},
 };
 use crate::{
-    catalog::topic::quoted,
+    call::{invalid, quoted},
     groups::{
         group::unknown_member,
         ledger::Key,

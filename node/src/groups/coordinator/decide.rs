@@ -13,7 +13,7 @@ use asof_raft::Bug;
 
 use super::{Answer, Change, Coordinator, Moment, ruling};
 use crate::{
-    catalog::topic::{invalid, quoted},
+    call::{invalid, quoted},
     groups::{
         leases::Lease,
         ledger::Key,

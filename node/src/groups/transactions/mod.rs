@@ -38,7 +38,7 @@ use super::{
     limits::{MAX_ID_BYTES, MAX_NAME_BYTES},
 };
 use crate::{
-    catalog::topic::{invalid, quoted},
+    call::{invalid, quoted},
     partition::not_open,
     wire::{
         EndTransaction, Participant, ProducerEpoch, TransactionAnswer, TransactionCall,

@@ -6,7 +6,7 @@ use asof_proto::v1::{self, PartitionStatus, ReplicaState};
 use serde_json::{Value, json};
 
 use super::{Answer, Nothing, state_name};
-use crate::{Caller, Node};
+use crate::{Node, access::Caller};
 
 /// Partitions that are described in full, the worst first.
 const MAX_TROUBLED: usize = 20;

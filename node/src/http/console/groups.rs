@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Nothing, TIMEOUT_MS, state_name};
-use crate::{Caller, Node};
+use crate::{Node, access::Caller};
 
 fn summary(it: &v1::GroupSummary) -> Value {
     json!({

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, records::plain};
-use crate::{Caller, Node};
+use crate::{Node, access::Caller};
 
 /// As much as can be taken in at a glance. Any step leads to a graph of its own.
 const MAX_WIDTH: u32 = 8;

@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{NodeState, Route, error, refused};
-use crate::{CallError, Caller, Node};
+use crate::{Node, access::Caller, call::CallError};
 
 /// How long a page waits for a quorum before it shows something as frozen.
 const TIMEOUT_MS: u32 = 1_500;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, TIMEOUT_MS};
-use crate::{Caller, Node, service::Deadline};
+use crate::{Node, access::Caller, call::Deadline};
 
 const PAGE_RECORDS: usize = 25;
 const PAGE_GAPS: usize = 2 * PAGE_RECORDS;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Answer, Nothing, TIMEOUT_MS, cluster::replicas};
-use crate::{Caller, Node, service::Deadline, wire::TopicRecord};
+use crate::{Node, access::Caller, call::Deadline, wire::TopicRecord};
 
 const PAGE_PARTITIONS: u32 = 25;
 

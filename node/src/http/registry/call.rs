@@ -16,7 +16,10 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    CallError, Node, access::Caller, catalog::topic::quoted, http::NodeState, service::Deadline,
+    Node,
+    access::Caller,
+    call::{CallError, Deadline, quoted},
+    http::NodeState,
 };
 
 const TIMEOUT_MS: u32 = 15_000;

@@ -12,7 +12,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::call::{Answer, Call, Failure, is_blank};
 use crate::{
-    CallError,
+    call::CallError,
     service::{Draft, Verdict},
 };
 

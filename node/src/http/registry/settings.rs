@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
 use super::call::{Answer, Call, Failure, is_blank};
-use crate::catalog::topic::quoted;
+use crate::call::quoted;
 
 /// What applies, unless the subject lacks `what` of its own and no default was asked for.
 async fn read(

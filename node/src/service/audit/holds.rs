@@ -13,10 +13,9 @@ use tokio::time::{Instant, sleep};
 use super::not_a_trail;
 use crate::{
     Node,
+    call::{CallError, Deadline, busy, effectless, misunderstood, unexpected, view_failed},
     partition::{Partition, Write},
-    service::{
-        CallError, Deadline, busy, effectless, remote::unexpected, route::Target, view_failed,
-    },
+    service::route::Target,
     wire::{
         DeleteTopic, Standing, TopicRecord, audit_change::Kind as Change, metadata_command::Kind,
         reply, request,
@@ -43,7 +42,7 @@ impl Node {
                 (Target::new(topic, partition)?, request::Kind::Fence(topic.revision));
             match self.forward(&target, fence, deadline, ready(())).await.map_err(effectless)? {
                 reply::Kind::Standing(standing) => Ok(standing),
-                _ => Err(effectless(unexpected())),
+                _ => Err(misunderstood()),
             }
         };
         let fences = stream::iter(0..topic.partitions).map(fence);

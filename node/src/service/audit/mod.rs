@@ -10,12 +10,12 @@ use asof_proto::{
     v1::{Reason, Refusal},
 };
 
-use super::{CallError, Deadline, busy, effectless, remote::unexpected, view_failed};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
     audit,
-    catalog::{archive::check_not_archive, settings::DEFAULT_TRAIL, topic::invalid},
+    call::{CallError, Deadline, busy, effectless, invalid, unexpected, view_failed},
+    catalog::{archive::check_not_archive, settings::DEFAULT_TRAIL},
     wire::{AuditChange, TopicRecord, audit_change, metadata_command::Kind, note},
 };
 

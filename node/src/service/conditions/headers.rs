@@ -6,7 +6,7 @@ use asof_proto::{batch::Part, v1::Refusal};
 use sha2::{Digest, Sha256};
 
 use super::check_claim;
-use crate::{catalog::topic::invalid, wire::Condition};
+use crate::{call::invalid, wire::Condition};
 
 /// The offset that the header's own record must get.
 const EXPECT_OFFSET: &str = "asof.expect.offset";

@@ -7,10 +7,11 @@ use std::future::ready;
 use asof_proto::v1::{ClaimRequest, ClaimResponse, Reason, Refusal, ReleaseRequest};
 
 pub(super) use self::headers::Headers;
-use super::{CallError, Deadline, remote::unexpected, route::Target};
+use super::route::Target;
 use crate::{
-    Caller, Node, Operation, Resource,
-    catalog::topic::invalid,
+    Node,
+    access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, invalid, unexpected},
     partition::Write,
     wire::{ClaimChange, Condition, TopicRecord, audit_change, reply},
 };

@@ -19,14 +19,12 @@ use asof_raft::Bug;
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::door::CutsDoor;
-use super::{CallError, Deadline, busy, effectless, route::Target, view_failed};
+use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    catalog::{
-        cuts::{check_cut_name, unknown_cut},
-        topic::{invalid, quoted},
-    },
+    call::{CallError, Deadline, busy, effectless, invalid, quoted, view_failed},
+    catalog::cuts::{check_cut_name, unknown_cut},
     wire::{
         CutChange, CutPartitionRecord, CutRecord, CutTopicRecord, TopicRecord,
         cut_change::Kind as Change, metadata_command::Kind, reply, request,

@@ -27,7 +27,8 @@ use tokio::time::{Instant, sleep};
 use super::transactions::{Stretch, left_out};
 use crate::{
     Node,
-    service::{Deadline, busy, lineage::Source, route::Target, view_failed},
+    call::{Deadline, busy, misunderstood, view_failed},
+    service::{lineage::Source, route::Target},
     wire::{
         CutPartitionRecord, Position, TopicRecord, TraceTransactions, TransactionTrace, reply,
         request,
@@ -195,7 +196,7 @@ impl Node {
         let question = request::Kind::TraceTransactions(TraceTransactions { start, end });
         match self.ask_holders(target, question, deadline).await? {
             reply::Kind::Traces(answer) => Ok(answer.traces),
-            _ => Err(busy("another node's answer could not be understood")),
+            _ => Err(misunderstood()),
         }
     }
 

@@ -14,9 +14,9 @@ use super::{Asked, CONCURRENT_CHECKS, LEVEL, Said, outputs::Sorter};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    catalog::topic::invalid,
+    call::{CallError, Deadline, effectless, invalid, unexpected, view_failed},
     groups::SHARDS,
-    service::{CallError, Deadline, effectless, remote::unexpected, route::Target, view_failed},
+    service::route::Target,
     wire::{DecideCall, Filing, TopicRecord, metadata_command::Kind},
 };
 

@@ -22,8 +22,9 @@ use super::{Asked, LEVEL, Said};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, busy, effectless, misunderstood, unexpected},
     groups::shard_of,
-    service::{CallError, Deadline, busy, effectless, remote::unexpected, route::Target},
+    service::route::Target,
     wire::{Recollection, TallyCall},
 };
 
@@ -178,7 +179,7 @@ impl Node {
         let Said::Recollection(Recollection { count: end, archive, offset, archived, pending }) =
             said.map_err(effectless)?
         else {
-            return Err(effectless(unexpected()));
+            return Err(misunderstood());
         };
         if archived == 0 {
             return Ok(Recalled { decisions: pending, removed_before: 0, end, is_final: false });

@@ -20,11 +20,11 @@ use futures_util::{TryStreamExt, future::try_join_all};
 use tokio::time::Instant;
 
 pub(crate) use self::door::DecisionsDoor;
-use super::{CallError, Deadline, busy, effectless, remote::unexpected, route::Target};
+use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    catalog::topic::invalid,
+    call::{CallError, Deadline, busy, effectless, invalid, unexpected},
     wire::{
         DecisionAnswer, DecisionCall, SeekCall, Standing, TopicRecord,
         decision_answer::Kind as Said, decision_call::Kind as Asked, group_answer::Kind as Answer,

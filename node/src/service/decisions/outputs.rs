@@ -18,10 +18,10 @@ use super::CONCURRENT_CHECKS;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    catalog::topic::invalid,
+    call::{Deadline, invalid, misunderstood},
     groups::limits::MAX_OUTPUT_BYTES,
     partition::Write,
-    service::{Deadline, effectless, remote::unexpected, route::Target},
+    service::route::Target,
     wire::{Parcel, Revision, TopicRecord, audit_change, note},
 };
 
@@ -171,7 +171,7 @@ impl Node {
         let payload = Some(Payload::Records(v1::Records { records, producer: None }));
         let prepared = self.prepare(caller, topic, partition, payload, false, deadline).await?;
         let Write::Batch { batch, revision, note, condition, .. } = prepared.into_write(0) else {
-            return Err(effectless(unexpected()));
+            return Err(misunderstood());
         };
         if condition.is_some() {
             return Err(invalid("a decision's output cannot have a condition in its headers"));

@@ -16,9 +16,9 @@ use super::{Asked, CONCURRENT_CHECKS, Said};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    catalog::topic::{invalid, quoted},
+    call::{CallError, Deadline, effectless, invalid, quoted, unexpected},
     groups::limits::MAX_POINTERS_PER_REQUEST,
-    service::{CallError, Deadline, effectless, remote::unexpected, route::Target},
+    service::route::Target,
     wire::{Grant, LeaseCall, Leased, reply, request},
 };
 

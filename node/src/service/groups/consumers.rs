@@ -9,8 +9,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    catalog::topic::quoted,
-    service::{CallError, Deadline, busy, remote::unexpected},
+    call::{CallError, Deadline, busy, quoted, unexpected},
     wire::{
         Beat, BeatAnswer, EpochCheck, PatternMatches, group_answer::Kind as Answer,
         group_call::Kind as Call,

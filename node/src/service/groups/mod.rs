@@ -14,12 +14,11 @@ use asof_proto::{
 use futures_util::future::{join_all, try_join_all};
 
 pub(crate) use self::door::GroupsDoor;
-use super::{
-    CallError, Deadline, busy, effectless, remote::unexpected, route::Target, view_failed,
-};
+use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, busy, effectless, unexpected, view_failed},
     groups::{self, SHARDS, Shard, limits::MAX_REQUEST_BYTES, shard_of},
     wire::{
         GroupAnswer, GroupCall, Ruling, TopicRecord, group_answer::Kind as Answer,
@@ -199,7 +198,7 @@ impl Node {
             return self.held_shard(shard.group)?.call(call, deadline).await;
         }
         if call.is_held() {
-            deadline.give_up_at += LONGEST_HOLD;
+            deadline = deadline.prolonged(LONGEST_HOLD);
         }
         let call = request::Kind::Group(GroupCall { kind: Some(call) });
         match Box::pin(self.forward(shard, call, deadline, ready(()))).await? {

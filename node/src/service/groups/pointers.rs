@@ -12,16 +12,17 @@ use asof_proto::{
 };
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
-use super::effectless;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    catalog::topic::{invalid, quoted},
+    call::{
+        CallError, Deadline, effectless, invalid, misunderstood, quoted, unexpected, view_failed,
+    },
     groups::{
         limits::{MAX_METADATA_BYTES, MAX_POINTERS_PER_REQUEST},
         non_empty,
     },
-    service::{CallError, Deadline, remote::unexpected, route::Target, view_failed},
+    service::route::Target,
     wire::{
         FindTime, Ruling, Selection, TopicRecord, group_answer::Kind as Answer,
         group_call::Kind as Call, reply, request,
@@ -305,7 +306,7 @@ impl Node {
                 let question = request::Kind::FindTime(question);
                 match self.ask_holders(&target, question, deadline).await? {
                     reply::Kind::Found(found) => found.offset.unwrap_or(end).max(start).min(end),
-                    _ => return Err(effectless(unexpected())),
+                    _ => return Err(misunderstood()),
                 }
             }
         };

@@ -12,7 +12,8 @@ use asof_proto::{
 
 use crate::{
     Node, audit,
-    service::{Deadline, busy, route::Target},
+    call::{Deadline, busy},
+    service::route::Target,
     wire::TopicRecord,
 };
 

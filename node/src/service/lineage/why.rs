@@ -23,7 +23,8 @@ use super::sources::{Run, Source};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    service::{Deadline, route::Target},
+    call::Deadline,
+    service::route::Target,
     wire::TopicRecord,
 };
 

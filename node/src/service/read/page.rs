@@ -16,11 +16,9 @@ use tokio::time::timeout;
 
 use crate::{
     Node,
+    call::{Deadline, busy, misunderstood},
     partition::{Aborts, Partition, View, unreadable},
-    service::{
-        Deadline, busy,
-        route::{Target, out_of_range},
-    },
+    service::route::{Target, out_of_range},
     wire::{self, reply, request},
 };
 
@@ -209,7 +207,7 @@ impl Node {
 
 fn intact(answer: reply::Kind) -> Result<Page, Refusal> {
     let reply::Kind::Page(page) = answer else {
-        return Err(busy("another node's answer could not be understood"));
+        return Err(misunderstood());
     };
     let parse = |bytes| Batch::parse(bytes).and_then(|b| b.verify_checksum().map(|()| b));
     let batches: Result<_, _> = page.batches.into_iter().map(parse).collect();

@@ -11,8 +11,9 @@ use asof_raft::blocking;
 
 use crate::{
     Node,
+    call::{Deadline, busy},
     schemas::Contract,
-    service::{Deadline, append::bad_batch, busy, conditions::Headers},
+    service::{append::bad_batch, conditions::Headers},
     wire::{Condition, TopicRecord},
 };
 

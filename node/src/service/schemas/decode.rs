@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::{
     Node,
     access::{Caller, Operation},
-    service::{Deadline, effectless},
+    call::{Deadline, effectless},
 };
 
 /// A payload that names a schema.

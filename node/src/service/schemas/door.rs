@@ -15,7 +15,11 @@ use asof_registry::{
 use tonic::{Request, Response, Status};
 
 use super::{Draft, Export, listed};
-use crate::{CallError, Node, access::Caller, service::Deadline};
+use crate::{
+    Node,
+    access::Caller,
+    call::{CallError, Deadline},
+};
 
 type Answer<T> = Result<Response<T>, Status>;
 

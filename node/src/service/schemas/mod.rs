@@ -21,10 +21,10 @@ pub(crate) use self::{
     door::SchemasDoor,
     write::{Draft, Verdict},
 };
-use super::{CallError, Deadline, busy};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, busy},
 };
 
 /// A refusal travels in a gRPC trailer, and those are small.

@@ -20,7 +20,7 @@ use super::listed;
 use crate::{
     Node,
     access::{Caller, Operation},
-    service::{CallError, Deadline, remote::unexpected},
+    call::{CallError, Deadline, unexpected},
     wire::metadata_command::Kind,
 };
 

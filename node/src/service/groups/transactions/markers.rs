@@ -13,8 +13,8 @@ use tokio::time::{sleep, timeout};
 use super::{Call, call, outcome};
 use crate::{
     Node,
+    call::Deadline,
     groups::{self, MarkerOrder, Shard},
-    service::Deadline,
     wire::{GroupAnswer, GroupCall, TransactionMarker, reply, request},
 };
 

@@ -15,8 +15,9 @@ use futures_util::future::try_join_all;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
+    call::{CallError, Deadline, effectless, unexpected, view_failed},
     groups::{self, Described, Transactor, shard_of},
-    service::{CallError, Deadline, effectless, remote::unexpected, route::Target, view_failed},
+    service::route::Target,
     wire::{
         EndTransaction, Enlistment, Participants, ProducerEpoch, TransactionAnswer,
         TransactionCall, TransactionRecord, TransactionalCommit, group_answer::Kind as Answer,

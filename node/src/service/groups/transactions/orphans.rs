@@ -13,9 +13,9 @@ use tokio::time::sleep;
 use crate::{
     Node,
     access::Caller,
+    call::{CallError, Deadline, no_quorum},
     groups::{self, SHARDS},
-    partition::{Write, no_quorum},
-    service::{CallError, Deadline},
+    partition::Write,
     wire::{OpenTransaction, TransactionMarker, TransactionRecord, TransactionState},
 };
 
