@@ -16,7 +16,6 @@ mod groups;
 mod grpc;
 mod http;
 mod kafka;
-mod membership;
 mod metrics;
 mod node;
 mod partition;
@@ -31,10 +30,10 @@ pub use call::CallError;
 pub use catalog::View;
 pub use groups::limits::SESSION_TIMEOUT_MS;
 pub use http::http_routes;
-pub use membership::{Recovery, Revived};
 pub use node::Node;
 pub use partition::stored_batches;
 pub use server::{Config, RunError, Server, StartError};
+pub use service::{Recovery, Revived};
 
 #[allow(clippy::large_enum_variant)]
 mod wire {

@@ -16,11 +16,9 @@ use crate::{
     access::Guard,
     catalog::{Catalog, View},
     groups::Shard,
-    membership::Membership,
     metrics::Metrics,
     partition::Partition,
-    relay::Slots,
-    service::{Memory, Readiness, Scrubs},
+    service::{Membership, Memory, Readiness, Scrubs, Slots},
 };
 
 /// How long a node that is stopping waits for the writes it has admitted.

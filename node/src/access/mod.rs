@@ -12,7 +12,6 @@ pub(crate) mod acl;
 mod basic;
 mod caller;
 mod config;
-mod door;
 mod expiry;
 mod listener;
 mod login;
@@ -28,7 +27,6 @@ use asof_proto::v1::{Reason, Refusal};
 
 pub(crate) use self::{
     basic::Identify,
-    door::AccessDoor,
     listener::Listener,
     login::Guard,
     seats::Seat,

@@ -42,13 +42,13 @@ impl Place {
 }
 
 /// What the entries of one batch share, as the JSON before the offset and after the time.
-pub(super) struct Origin {
+pub(crate) struct Origin {
     opening: String,
     principal: String,
 }
 
 impl Origin {
-    pub(super) fn new(topic: &str, partition: u32, principal: &str) -> Self {
+    pub(crate) fn new(topic: &str, partition: u32, principal: &str) -> Self {
         let topic = Value::from(topic);
         Self {
             opening: format!(r#"{{"originalTopic":{topic},"partition":{partition},"offset":"#),
@@ -58,7 +58,7 @@ impl Origin {
 
     /// The entry's own timestamp is `admitted_ms`, so that no sender can choose when a trail's
     /// retention takes it.
-    pub(super) fn entry(&self, offset: Offset, record: Record, admitted_ms: i64) -> Record {
+    pub(crate) fn entry(&self, offset: Offset, record: Record, admitted_ms: i64) -> Record {
         let Self { opening, principal } = self;
         let payload = record.value.as_deref();
         let fixed_bytes = opening.len() + principal.len() + FIELDS_BYTES;

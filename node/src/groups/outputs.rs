@@ -1,12 +1,7 @@
 //! A shard as a source of the relay: one for each partition that it owes something, so that a
 //! frozen partition holds up only what is meant for it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use asof_proto::{
     DECISION_HEADER, DecisionId, GroupId,
@@ -15,15 +10,13 @@ use asof_proto::{
 };
 use asof_raft::Replica;
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use prost::Message;
 use tokio::sync::watch;
 
 use super::Shard;
 use crate::{
-    Node,
     call::{CallError, Deadline},
-    relay::{self, Debt, Output, Outputs, Progress, Source, Stretch},
+    relay::{Debt, Output, Outputs, Progress, Source, Stretch},
     wire::{
         DecisionCall, Landing, Parcel, Receipt, decision_call::Kind as Asked,
         group_call::Kind as Call,
@@ -38,57 +31,27 @@ const ARCHIVE_LINGER: Duration = Duration::from_millis(200);
 pub(super) type Debts = BTreeMap<GroupId, Debt>;
 
 /// What one shard owes to one partition.
-struct Lane<'a> {
+pub(crate) struct Lane<'a> {
     shard: &'a Shard,
     target: GroupId,
     is_archive: bool,
 }
 
 impl Shard {
+    pub(crate) fn debts(&self) -> watch::Receiver<Debts> {
+        self.machine.1.subscribe()
+    }
+
+    /// The source of what it owes to `target`.
+    pub(crate) fn lane(&self, target: GroupId) -> Lane<'_> {
+        let is_archive = target.topic.0 == self.machine.0.lock().ledger.docket.archive();
+        Lane { shard: self, target, is_archive }
+    }
+
     /// How many decisions it has committed, and the size of those that it still holds.
     pub(crate) fn decision_load(&self) -> (u64, usize) {
         let docket = &self.machine.0.lock().ledger.docket;
         (docket.count(), docket.bytes())
-    }
-}
-
-impl Node {
-    /// Has the relay look after a replica that was just opened.
-    pub(crate) fn keep_delivering(self: &Arc<Self>, shard: Arc<Shard>) {
-        let node = self.clone();
-        self.host.spawn(async move {
-            tokio::select! {
-                biased;
-                () = shard.replica.stopped() => {}
-                () = node.attend_lanes(&shard) => {}
-                () = node.attend_markers(&shard) => {}
-            }
-        });
-    }
-
-    async fn attend_lanes(&self, shard: &Shard) {
-        let mut debts = shard.machine.1.subscribe();
-        let (mut couriers, mut attended) = (FuturesUnordered::new(), BTreeSet::new());
-        loop {
-            let mut routes = self.host.watch_routes();
-            let targets: Vec<GroupId> = debts.borrow_and_update().keys().copied().collect();
-            let is_leading = shard.replica.leading().is_some();
-            for &target in targets.iter().filter(|&&it| is_leading && attended.insert(it)) {
-                let is_archive = target.topic.0 == shard.machine.0.lock().ledger.docket.archive();
-                couriers.push(async move {
-                    Box::pin(relay::pay(self, &Lane { shard, target, is_archive })).await;
-                    target
-                });
-            }
-            tokio::select! {
-                biased;
-                Some(target) = couriers.next() => {
-                    attended.remove(&target);
-                }
-                _ = debts.changed() => {}
-                _ = routes.changed(), if !is_leading && !targets.is_empty() => {}
-            }
-        }
     }
 }
 
@@ -100,7 +63,7 @@ impl Source for Lane<'_> {
     }
 
     fn books(&self) -> watch::Receiver<Debts> {
-        self.shard.machine.1.subscribe()
+        self.shard.debts()
     }
 
     fn debt(&self, books: &Debts) -> Debt {

@@ -5,7 +5,7 @@
 
 mod latencies;
 mod page;
-mod scrape;
+mod report;
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,6 +15,7 @@ use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{sync::Mutex, time::Instant};
 
 use self::latencies::Latencies;
+pub(crate) use self::page::Page;
 use crate::{access::Certificates, call::CallError};
 
 /// The counts that are kept as things happen.
@@ -33,7 +34,7 @@ pub(crate) struct Metrics {
     disk: OnceLock<MeteredDisk>,
     certificates: OnceLock<Arc<Certificates>>,
     /// Held during a scrape, so that many at once cannot multiply its cost.
-    scraping: Mutex<()>,
+    pub scraping: Mutex<()>,
 }
 
 impl Metrics {

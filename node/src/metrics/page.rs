@@ -15,7 +15,7 @@ use prometheus_client::{
 
 const MAX_SERIES: usize = 1_000;
 
-pub(super) struct Page {
+pub(crate) struct Page {
     registry: Registry,
     omitted: Vec<([String; 1], u64)>,
 }
@@ -25,20 +25,20 @@ fn signed(value: impl TryInto<i64>) -> i64 {
 }
 
 impl Page {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { registry: Registry::with_prefix("asof"), omitted: Vec::new() }
     }
 
-    pub(super) fn add(&mut self, name: &str, help: &str, metric: impl Metric) {
+    pub(crate) fn add(&mut self, name: &str, help: &str, metric: impl Metric) {
         self.registry.register(name, help, metric);
     }
 
-    pub(super) fn gauge(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {
+    pub(crate) fn gauge(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {
         self.add(name, help, ConstGauge::new(signed(value)));
     }
 
     /// A gauge with labels. Of too many series, the greatest are kept.
-    pub(super) fn gauges<const N: usize>(
+    pub(crate) fn gauges<const N: usize>(
         &mut self,
         name: &str,
         help: &str,
@@ -58,7 +58,7 @@ impl Page {
         self.add(name, help, family);
     }
 
-    pub(super) fn finish(mut self) -> String {
+    pub(crate) fn finish(mut self) -> String {
         let omitted = std::mem::take(&mut self.omitted);
         self.gauges("omitted_series", "Series left out of this page", ["metric"], omitted);
         let mut text = String::new();

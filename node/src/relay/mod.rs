@@ -15,8 +15,9 @@
 //!
 //! A source may also want the offsets that its outputs were given. It then commits each piece's
 //! before the next is sent, so the one piece that a target remembers is the only one in doubt.
+//!
+//! This module has the state and the rules. The couriers are in `service::relay`.
 
-mod courier;
 mod pack;
 mod state;
 
@@ -25,22 +26,16 @@ use std::{io, time::Duration};
 use asof_log::Term;
 use asof_proto::{GroupId, batch::Record};
 use asof_raft::Replica;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 pub(crate) use self::{
-    courier::{attend, pay},
-    pack::Piece,
+    pack::{Packer, Piece, Reached},
     state::Inbox,
 };
 use crate::{
     call::CallError,
     wire::{Intent, Receipt},
 };
-
-/// Sources that a node reads and delivers for at once.
-const SLOTS: usize = 16;
-/// How many of those may be at work on a [`Stretch::is_heavy`].
-const HEAVY_SLOTS: usize = 2;
 
 /// The position that targets know an output by, from its `place` in its source and the term of the
 /// entry that committed it. A recovery reuses places, and its outputs must not pass for repeats.
@@ -126,16 +121,4 @@ pub(crate) trait Source: Send + Sync {
 
     /// Commits that everything before `to` has been delivered.
     fn settle(&self, to: Progress) -> impl Future<Output = Result<(), CallError>> + Send;
-}
-
-/// The node-wide bounds on the relay's memory.
-pub(crate) struct Slots {
-    any: Semaphore,
-    heavy: Semaphore,
-}
-
-impl Default for Slots {
-    fn default() -> Self {
-        Self { any: Semaphore::new(SLOTS), heavy: Semaphore::new(HEAVY_SLOTS) }
-    }
 }

@@ -13,7 +13,7 @@ use super::Outputs;
 const ROUND_BYTES: usize = 4 << 20;
 
 /// How far each target is known to have this source's outputs.
-pub(super) type Reached = BTreeMap<GroupId, u64>;
+pub(crate) type Reached = BTreeMap<GroupId, u64>;
 
 /// All of a source's outputs for one target, within some positions.
 pub(crate) struct Piece {
@@ -22,7 +22,7 @@ pub(crate) struct Piece {
     pub batch: Batch,
 }
 
-pub(super) struct Packer {
+pub(crate) struct Packer {
     outputs: Peekable<Outputs>,
     /// How many outputs have been packed or passed over.
     pub count: u64,
@@ -31,17 +31,17 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub(super) fn new(outputs: Outputs) -> Self {
+    pub(crate) fn new(outputs: Outputs) -> Self {
         Self { outputs: outputs.peekable(), count: 0, is_done: false, round_bytes: ROUND_BYTES }
     }
 
     /// Packs all the outputs in one round.
-    pub(super) fn all_at_once(outputs: Outputs) -> Self {
+    pub(crate) fn all_at_once(outputs: Outputs) -> Self {
         Self { round_bytes: usize::MAX, ..Self::new(outputs) }
     }
 
     /// The next pieces, without what their targets already have.
-    pub(super) fn next_round(&mut self, reached: &Reached) -> io::Result<Vec<Piece>> {
+    pub(crate) fn next_round(&mut self, reached: &Reached) -> io::Result<Vec<Piece>> {
         let mut open = BTreeMap::<GroupId, (Range<u64>, BatchBuilder)>::new();
         let mut bytes = 0;
         while let Some(output) = self.outputs.next_if(|next| {

@@ -8,38 +8,37 @@ mod compaction;
 mod conditions;
 mod cuts;
 mod decisions;
-mod deliver;
 mod fetch;
 mod groups;
 mod lineage;
 mod lookup;
+mod membership;
 mod memory;
 mod ordered;
 mod read;
 mod ready;
+mod relay;
 mod remote;
 mod restore;
 mod retention;
 mod route;
 mod schemas;
+mod scrape;
 mod status;
 mod topics;
 mod verify;
 
+pub use self::membership::{Recovery, Revived};
 pub(crate) use self::{
     access::MAX_ACLS_PER_REQUEST,
-    cuts::CutsDoor,
-    decisions::DecisionsDoor,
     fetch::{Fetched, Fetcher, Limits, Want},
-    groups::GroupsDoor,
-    lineage::LineageDoor,
     lookup::{Dated, Topics},
+    membership::Membership,
     memory::Memory,
     ordered::{Append, Lanes},
     ready::Readiness,
-    restore::RestoreDoor,
+    relay::Slots,
     route::Target,
-    schemas::{Draft, SchemasDoor, Verdict},
-    status::group_of,
+    schemas::{Draft, Export, Verdict, listed},
     verify::Scrubs,
 };

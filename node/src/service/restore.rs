@@ -1,4 +1,4 @@
-//! Making a topic anew from a backup, and the gRPC door to that.
+//! Making a topic anew from a backup.
 //!
 //! Invariant: once a restore has been finished, no fill commits. A fill needs a quorum's word
 //! that its topic is still restoring, and finishing fences those that were under way.
@@ -8,15 +8,10 @@ use std::{future::ready, sync::Arc};
 use asof_proto::{
     Offset,
     batch::{Batch, BatchError, Stamp},
-    limits::MAX_MESSAGE_BYTES,
-    v1::{
-        self, Reason, Refusal,
-        restore_server::{Restore, RestoreServer},
-    },
+    v1::{self, Reason, Refusal},
 };
 use asof_raft::blocking;
 use bytes::Bytes;
-use tonic::{Request, Response, Status};
 
 use super::route::Target;
 use crate::{
@@ -49,7 +44,7 @@ impl Node {
         }
     }
 
-    async fn begin_restore(
+    pub(crate) async fn begin_restore(
         &self,
         caller: &Caller,
         request: v1::BeginRestoreRequest,
@@ -90,7 +85,11 @@ impl Node {
         Ok(topic)
     }
 
-    async fn fill(&self, caller: &Caller, request: v1::FillRequest) -> Result<u64, CallError> {
+    pub(crate) async fn fill(
+        &self,
+        caller: &Caller,
+        request: v1::FillRequest,
+    ) -> Result<u64, CallError> {
         let v1::FillRequest { topic, topic_id, partition, offset, batches, timeout_ms } = request;
         let deadline = Deadline::after_ms(timeout_ms);
         let topic = self.find_restored(caller, &topic, topic_id, deadline).await?;
@@ -128,7 +127,7 @@ impl Node {
         partition.write(Write::Fill(fill), deadline, memory).await
     }
 
-    async fn finish_restore(
+    pub(crate) async fn finish_restore(
         &self,
         caller: &Caller,
         request: v1::FinishRestoreRequest,
@@ -154,33 +153,4 @@ fn validate(bytes: Bytes) -> Result<(Vec<Batch>, i64), BatchError> {
         batches.push(if batch.stamp().is_some() { batch.with_stamp(NO_PRODUCER) } else { batch });
     }
     Ok((batches, max_timestamp))
-}
-
-pub(crate) struct RestoreDoor(Arc<Node>);
-
-impl RestoreDoor {
-    pub(crate) fn serve(node: Arc<Node>) -> RestoreServer<Self> {
-        RestoreServer::new(Self(node)).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-}
-
-type Answer<T> = Result<Response<T>, Status>;
-
-#[tonic::async_trait]
-impl Restore for RestoreDoor {
-    async fn begin(&self, request: Request<v1::BeginRestoreRequest>) -> Answer<v1::Topic> {
-        let (caller, request) = Caller::and(request);
-        Ok(Response::new(self.0.begin_restore(&caller, request).await?))
-    }
-
-    async fn fill(&self, request: Request<v1::FillRequest>) -> Answer<v1::FillResponse> {
-        let (caller, request) = Caller::and(request);
-        let end = self.0.fill(&caller, request).await?;
-        Ok(Response::new(v1::FillResponse { end }))
-    }
-
-    async fn finish(&self, request: Request<v1::FinishRestoreRequest>) -> Answer<v1::Topic> {
-        let (caller, request) = Caller::and(request);
-        Ok(Response::new(self.0.finish_restore(&caller, request).await?))
-    }
 }

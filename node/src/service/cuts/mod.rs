@@ -4,7 +4,6 @@
 //! Invariant: a caller learns of a cut only if it may describe all of the cut's topics, or names
 //! the cut to read a topic that it may read.
 
-mod door;
 mod positions;
 mod transactions;
 
@@ -18,7 +17,6 @@ use asof_proto::{
 use asof_raft::Bug;
 use tokio::time::{Instant, sleep_until};
 
-pub(crate) use self::door::CutsDoor;
 use super::route::Target;
 use crate::{
     Node,

@@ -5,7 +5,6 @@
 //! the pointer, and the one commit. From there on the outputs are the relay's.
 
 mod decide;
-mod door;
 mod lineage;
 mod outputs;
 mod take;
@@ -19,7 +18,6 @@ use asof_proto::v1::{
 use futures_util::{TryStreamExt, future::try_join_all};
 use tokio::time::Instant;
 
-pub(crate) use self::door::DecisionsDoor;
 use super::route::Target;
 use crate::{
     Node,

@@ -1,7 +1,6 @@
 //! Consumer groups: finding a group's coordinator, and the requests about membership.
 
 mod consumers;
-mod door;
 mod pointers;
 mod transactions;
 
@@ -13,7 +12,6 @@ use asof_proto::{
 };
 use futures_util::future::{join_all, try_join_all};
 
-pub(crate) use self::door::GroupsDoor;
 use super::route::Target;
 use crate::{
     Node,

@@ -5,7 +5,6 @@
 
 mod admit;
 mod decode;
-mod door;
 mod write;
 
 use std::collections::BTreeSet;
@@ -17,10 +16,7 @@ use asof_registry::{
     store::{self, Code, Settings, Store, Version, Which, check_subject},
 };
 
-pub(crate) use self::{
-    door::SchemasDoor,
-    write::{Draft, Verdict},
-};
+pub(crate) use self::write::{Draft, Verdict};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
@@ -48,7 +44,7 @@ impl From<store::Error> for CallError {
 }
 
 /// A version, without its schema.
-fn listed(version: &Version) -> v1::SubjectVersion {
+pub(crate) fn listed(version: &Version) -> v1::SubjectVersion {
     v1::SubjectVersion {
         subject: version.subject.to_string(),
         version: version.number,
@@ -59,11 +55,11 @@ fn listed(version: &Version) -> v1::SubjectVersion {
 }
 
 /// The whole registry, as of one moment.
-struct Export {
-    versions: Vec<Version>,
-    global: Settings,
-    subjects: Vec<(String, Settings)>,
-    last_id: u32,
+pub(crate) struct Export {
+    pub versions: Vec<Version>,
+    pub global: Settings,
+    pub subjects: Vec<(String, Settings)>,
+    pub last_id: u32,
 }
 
 impl Node {
@@ -213,7 +209,7 @@ impl Node {
     }
 
     /// Everything, or a refusal: a backup must not be silently partial.
-    async fn export_schemas(
+    pub(crate) async fn export_schemas(
         &self,
         caller: &Caller,
         deadline: Deadline,

@@ -1,4 +1,5 @@
-//! Every metric, and where its value comes from. docs/operations.md lists them.
+//! A scrape: the counts that `metrics` keeps, and all that is worked out on request.
+//! docs/operations.md lists every metric.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +7,13 @@ use asof_proto::{
     GroupId, Offset,
     v1::{self, PartitionStatus, Refusal, ReplicaState},
 };
-use prometheus_client::metrics::{
-    counter::{ConstCounter, Counter},
-    family::Family,
-};
+use prometheus_client::metrics::counter::ConstCounter;
 
-use super::{Metrics, page::Page};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
     call::view_failed,
+    metrics::{Metrics, Page},
     wire::TopicRecord,
 };
 
@@ -35,8 +33,8 @@ impl Node {
         let status = self.status(caller, v1::StatusRequest { all: true }).await?;
         let topics = self.catalog.topics().map_err(view_failed)?;
         let mut page = Page::new();
-        add_process(&mut page, &self.metrics);
-        add_writes(&mut page, &self.metrics);
+        self.metrics.add_process(&mut page);
+        self.metrics.add_writes(&mut page);
         self.add_disk(&mut page);
         add_cluster(&mut page, &status);
         self.add_group_lag(&mut page, &topics, &status);
@@ -49,10 +47,7 @@ impl Node {
         let stats = self.host.store().stats();
         page.gauge("disk_free_bytes", "Space left for the data directory", stats.free_bytes);
         page.gauge("disk_backlog_bytes", "Written and not yet synced", stats.backlog_bytes);
-        if let Some(metered) = self.metrics.disk.get() {
-            page.gauge("disk_size_bytes", "The size of its file system", metered.disk.size_bytes());
-            page.add("sync_duration_seconds", "Syncs of the disk", metered.syncs.clone());
-        }
+        self.metrics.add_disk(page);
         let repaired = ConstCounter::new(self.host.repaired());
         page.add("repaired_entries", "Damaged entries mended from peers", repaired);
         let Metrics { compactions, compaction_bytes, .. } = &self.metrics;
@@ -111,36 +106,6 @@ impl Node {
         let help = "Committed records that have yet to reach their audit trail";
         page.gauges("relay_lag_records", help, ["topic"], topics.iter().filter_map(owed_by));
     }
-}
-
-fn add_process(page: &mut Page, metrics: &Metrics) {
-    let version = [([env!("CARGO_PKG_VERSION").to_owned()], 1)];
-    page.gauges("build_info", "The release that this node runs", ["version"], version);
-    page.gauge("start_time_seconds", "When this node started", metrics.started_ms / 1000);
-    let expiries = metrics.certificates.get().into_iter().flat_map(|it| it.expiries());
-    let expiries = expiries.map(|(name, at)| ([name.to_owned()], at));
-    let help = "When a certificate in use expires";
-    page.gauges("certificate_expiry_time_seconds", help, ["certificate"], expiries);
-}
-
-fn add_writes(page: &mut Page, metrics: &Metrics) {
-    let outcomes = Family::<_, Counter>::default();
-    for (outcome, count) in [
-        ("committed", &metrics.committed),
-        ("refused", &metrics.refused),
-        ("unknown", &metrics.unknown),
-    ] {
-        outcomes.get_or_create(&[("outcome", outcome)]).inc_by(count.get());
-    }
-    page.add("appends", "Batches that clients gave this node", outcomes);
-    page.add("refusals", "Those that were refused", metrics.refusals.clone());
-    page.add("committed_records", "Records of those that committed", metrics.records.clone());
-    page.add("committed_bytes", "Bytes of those that committed", metrics.bytes.clone());
-    page.add(
-        "commit_duration_seconds",
-        "From admission's start to commit",
-        metrics.commits.clone(),
-    );
 }
 
 fn add_cluster(page: &mut Page, status: &v1::StatusResponse) {

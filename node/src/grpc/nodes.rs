@@ -1,35 +1,23 @@
-//! The gRPC service for nodes. It only translates.
+//! The service for nodes.
 
-use std::sync::Arc;
+use asof_proto::v1::{self, nodes_server::Nodes};
+use tonic::{Request, Response};
 
-use asof_proto::v1::{
-    self,
-    nodes_server::{Nodes, NodesServer},
-};
-use tonic::{Request, Response, Status};
+use super::{Answer, Door};
+use crate::{access::Caller, call::CallError};
 
-use crate::{Node, access::Caller, call::CallError};
-
-type Changed = Result<Response<v1::NodesChanged>, Status>;
-
-pub(crate) struct NodesDoor(Arc<Node>);
-
-impl NodesDoor {
-    pub(crate) fn serve(node: Arc<Node>) -> NodesServer<Self> {
-        NodesServer::new(Self(node))
-    }
-}
+type Changed = Answer<v1::NodesChanged>;
 
 fn changed(outcome: Result<(), CallError>) -> Changed {
     Ok(Response::new(outcome.map(|()| v1::NodesChanged {})?))
 }
 
 #[tonic::async_trait]
-impl Nodes for NodesDoor {
+impl Nodes for Door {
     async fn list_nodes(
         &self,
         request: Request<v1::ListNodesRequest>,
-    ) -> Result<Response<v1::ListNodesResponse>, Status> {
+    ) -> Answer<v1::ListNodesResponse> {
         Ok(Response::new(self.0.list_nodes(&Caller::of(request.extensions())).await?))
     }
 
@@ -51,10 +39,7 @@ impl Nodes for NodesDoor {
         changed(self.0.set_replicas(&Caller::of(request.extensions()), request.into_inner()).await)
     }
 
-    async fn refound(
-        &self,
-        request: Request<v1::RefoundRequest>,
-    ) -> Result<Response<v1::RefoundResponse>, Status> {
+    async fn refound(&self, request: Request<v1::RefoundRequest>) -> Answer<v1::RefoundResponse> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.refound(&caller, request).await?))
     }

@@ -1,33 +1,15 @@
-//! The gRPC service for groups. It only translates.
+//! The service for groups.
 
 use std::sync::Arc;
 
-use asof_proto::{
-    limits,
-    v1::{
-        self,
-        groups_server::{Groups, GroupsServer},
-    },
-};
-use tonic::{Request, Response, Status};
+use asof_proto::v1::{self, groups_server::Groups};
+use tonic::{Request, Response};
 
-use crate::{
-    Node,
-    access::{Caller, Seat},
-};
-
-type Answer<T> = Result<Response<T>, Status>;
-
-pub(crate) struct GroupsDoor(Arc<Node>);
-
-impl GroupsDoor {
-    pub(crate) fn serve(node: Arc<Node>) -> GroupsServer<Self> {
-        GroupsServer::new(Self(node)).max_decoding_message_size(limits::DEFAULT_BATCH_BYTES)
-    }
-}
+use super::{Answer, Door};
+use crate::access::{Caller, Seat};
 
 #[tonic::async_trait]
-impl Groups for GroupsDoor {
+impl Groups for Door {
     async fn join(&self, request: Request<v1::JoinRequest>) -> Answer<v1::JoinResponse> {
         let client_host =
             request.extensions().get::<Arc<Seat>>().map(|seat| format!("/{}", seat.peer.ip()));

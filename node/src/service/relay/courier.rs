@@ -10,11 +10,11 @@ use asof_raft::{Bug, blocking};
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{
-    Progress, Source,
-    pack::{Packer, Reached},
+use crate::{
+    Node,
+    relay::{Packer, Progress, Reached, Source},
+    wire::Receipt,
 };
-use crate::{Node, wire::Receipt};
 
 /// Progress is committed at the source no more often than this.
 const SETTLE_INTERVAL: Duration = Duration::from_millis(250);
@@ -22,7 +22,7 @@ const RETRY_DELAY_MIN: Duration = Duration::from_millis(20);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(1);
 
 /// Pays a source's debts whenever this node leads it, until its replica stops.
-pub(crate) async fn attend(node: Arc<Node>, source: impl Source) {
+pub(super) async fn attend(node: Arc<Node>, source: impl Source) {
     let (replica, mut books) = (source.replica(), source.books());
     let work = async {
         while books.wait_for(|books| source.debt(books).outputs() > 0).await.is_ok() {
@@ -42,7 +42,7 @@ pub(crate) async fn attend(node: Arc<Node>, source: impl Source) {
 }
 
 /// Delivers until nothing is owed, or this node no longer leads.
-pub(crate) async fn pay(node: &Node, source: &impl Source) {
+pub(super) async fn pay(node: &Node, source: &impl Source) {
     Courier { node, source, reached: Reached::new() }.run().await;
 }
 

@@ -1,24 +1,20 @@
-//! The gRPC service for users, ACLs and quotas. It only translates.
-
-use std::sync::Arc;
+//! The service for users, ACLs and quotas.
 
 use asof_proto::v1::{self, access_server::Access};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
-use super::Caller;
-use crate::Node;
-
-pub(crate) struct AccessDoor(pub Arc<Node>);
+use super::{Answer, Door};
+use crate::access::Caller;
 
 /// Declares each call, which the service layer has a method of the same name for.
 macro_rules! calls {
     ($($name:ident($request:ident) -> $response:ident;)*) => {
         #[tonic::async_trait]
-        impl Access for AccessDoor {$(
+        impl Access for Door {$(
             async fn $name(
                 &self,
                 request: Request<v1::$request>,
-            ) -> Result<Response<v1::$response>, Status> {
+            ) -> Answer<v1::$response> {
                 let (caller, request) = Caller::and(request);
                 Ok(Response::new(self.0.$name(&caller, request).await?))
             }

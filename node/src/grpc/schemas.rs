@@ -1,12 +1,8 @@
-//! The gRPC service for schemas. It only translates.
-
-use std::sync::Arc;
+//! The service for schemas.
 
 use asof_proto::v1::{
-    self,
-    configure_schemas_request::Change as Asked,
-    get_schema_request::Key,
-    schemas_server::{Schemas, SchemasServer},
+    self, configure_schemas_request::Change as Asked, get_schema_request::Key,
+    schemas_server::Schemas,
 };
 use asof_registry::{
     Format,
@@ -14,22 +10,12 @@ use asof_registry::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Draft, Export, listed};
+use super::{Answer, Door};
 use crate::{
-    Node,
     access::Caller,
     call::{CallError, Deadline},
+    service::{Draft, Export, listed},
 };
-
-type Answer<T> = Result<Response<T>, Status>;
-
-pub(crate) struct SchemasDoor(Arc<Node>);
-
-impl SchemasDoor {
-    pub(crate) fn serve(node: Arc<Node>) -> SchemasServer<Self> {
-        SchemasServer::new(Self(node))
-    }
-}
 
 fn refused(error: Error) -> Status {
     CallError::from(error).into()
@@ -81,7 +67,7 @@ fn settings(given: v1::SchemaSettings) -> Result<Settings, Error> {
 }
 
 #[tonic::async_trait]
-impl Schemas for SchemasDoor {
+impl Schemas for Door {
     async fn register_schema(
         &self,
         request: Request<v1::RegisterSchemaRequest>,

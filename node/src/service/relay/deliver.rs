@@ -8,19 +8,19 @@ use asof_proto::{
     v1::{Reason, Refusal},
 };
 
-use super::{memory::overloaded, route::Target};
 use crate::{
     Node,
     call::{CallError, Deadline, busy, misunderstood, view_failed},
     partition::{Partition, Write},
     relay::{Piece, Progress},
+    service::{memory::overloaded, route::Target},
     wire::{Delivery, Intent, Receipt, note, reply, request},
 };
 
 impl Node {
     /// Offers a piece to its target, and returns the last that the target has committed of the
     /// source's. It is safe to repeat, however late it arrives.
-    pub(crate) async fn deliver(
+    pub(super) async fn deliver(
         &self,
         source: GroupId,
         piece: Piece,
@@ -42,7 +42,7 @@ impl Node {
     }
 
     /// Resolves once `group` has a leader.
-    pub(crate) async fn wait_for_target(&self, group: GroupId) {
+    pub(super) async fn wait_for_target(&self, group: GroupId) {
         let mut routes = self.host.watch_routes();
         while self.host.leader(group).is_none() {
             if let Ok(Some(target)) = self.target_of(group)
@@ -61,7 +61,7 @@ impl Node {
     }
 
     /// On the target's leader. Outputs were admitted with their intent, so no setting applies.
-    pub(super) async fn receive(
+    pub(in crate::service) async fn receive(
         &self,
         partition: Arc<Partition>,
         Delivery { receipt, batch }: Delivery,
@@ -88,7 +88,7 @@ impl Node {
     }
 
     /// On a partition's leader: commits how far its outputs have been delivered.
-    pub(crate) async fn settle_debt(
+    pub(super) async fn settle_debt(
         &self,
         partition: &Arc<Partition>,
         to: Progress,

@@ -13,7 +13,6 @@
 mod admin;
 mod balance;
 mod balancer;
-mod door;
 mod mover;
 mod recover;
 mod refound;
@@ -26,7 +25,6 @@ use asof_proto::GroupId;
 use asof_raft::Replica;
 use tokio::sync::watch;
 
-pub(crate) use self::door::NodesDoor;
 pub use self::recover::{Recovery, Revived};
 use self::roster::metadata_voters;
 use crate::{

@@ -17,7 +17,7 @@ use crate::{
     access::{Caller, Operation, Resource},
     call::{CallError, Deadline, view_failed},
     catalog::topic::unknown_topic,
-    service::Target,
+    service::{Target, status::group_of},
     wire::{self, ClusterRecord, Incarnation, TopicRecord, membership_command::Kind},
 };
 
@@ -103,7 +103,7 @@ impl Node {
         let mut blank = BTreeSet::new();
         for (NodeId(node), report) in self.gather_reports().await {
             let replicas = report.replicas.iter().filter(|it| it.blank);
-            blank.extend(replicas.map(|it| (node, crate::service::group_of(it))));
+            blank.extend(replicas.map(|it| (node, group_of(it))));
         }
         // Otherwise a report might be of another disk than the one that is named.
         if self.live_nodes() != live {

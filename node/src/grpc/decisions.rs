@@ -1,29 +1,13 @@
-//! The gRPC service for workers. It only translates.
+//! The service for workers.
 
-use std::sync::Arc;
+use asof_proto::v1::{self, decisions_server::Decisions};
+use tonic::{Request, Response};
 
-use asof_proto::v1::{
-    self,
-    decisions_server::{Decisions, DecisionsServer},
-};
-use tonic::{Request, Response, Status};
-
-use crate::{Node, access::Caller};
-
-type Answer<T> = Result<Response<T>, Status>;
-
-pub(crate) struct DecisionsDoor(Arc<Node>);
-
-impl DecisionsDoor {
-    /// It takes more than a decision may have, so that one that is too large is told why.
-    pub(crate) fn serve(node: Arc<Node>) -> DecisionsServer<Self> {
-        let limit = asof_proto::limits::MAX_MESSAGE_BYTES;
-        DecisionsServer::new(Self(node)).max_decoding_message_size(limit)
-    }
-}
+use super::{Answer, Door};
+use crate::access::Caller;
 
 #[tonic::async_trait]
-impl Decisions for DecisionsDoor {
+impl Decisions for Door {
     async fn take(&self, request: Request<v1::TakeRequest>) -> Answer<v1::TakeResponse> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.take(&caller, request).await?))

@@ -1,27 +1,13 @@
-//! The gRPC service for cuts. It only translates.
+//! The service for cuts.
 
-use std::sync::Arc;
+use asof_proto::v1::{self, cuts_server::Cuts};
+use tonic::{Request, Response};
 
-use asof_proto::v1::{
-    self,
-    cuts_server::{Cuts, CutsServer},
-};
-use tonic::{Request, Response, Status};
-
-use crate::{Node, access::Caller};
-
-type Answer<T> = Result<Response<T>, Status>;
-
-pub(crate) struct CutsDoor(Arc<Node>);
-
-impl CutsDoor {
-    pub(crate) fn serve(node: Arc<Node>) -> CutsServer<Self> {
-        CutsServer::new(Self(node))
-    }
-}
+use super::{Answer, Door};
+use crate::access::Caller;
 
 #[tonic::async_trait]
-impl Cuts for CutsDoor {
+impl Cuts for Door {
     async fn create_cut(&self, request: Request<v1::CreateCutRequest>) -> Answer<v1::Cut> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.create_cut(&caller, request).await?))
