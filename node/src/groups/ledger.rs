@@ -8,7 +8,10 @@ use std::{
 };
 
 use asof_log::LogIndex;
-use asof_proto::{TopicId, v1::GroupState};
+use asof_proto::{
+    TopicId,
+    v1::{GroupState, Pointer},
+};
 use asof_raft::{Command, Machine};
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -28,6 +31,10 @@ pub(super) const DECISION_DISCOUNT: usize = 32;
 
 /// A topic and a partition. A topic made again under an old name has a new id, and no pointers.
 pub(super) type Key = (TopicId, u32);
+
+pub(super) fn key(pointer: &Pointer) -> Key {
+    (TopicId(pointer.topic_id), pointer.partition)
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Stored {

@@ -10,7 +10,7 @@ use asof_log::{RecordSpan, Term};
 use asof_proto::{Offset, batch::Batch};
 use asof_raft::Command;
 
-use super::{command, state::State};
+use super::{command, intact, state::State};
 use crate::wire;
 
 /// Validated batches without producers, and the offset of the first.
@@ -65,8 +65,7 @@ impl TryFrom<wire::Fill> for Fill {
     fn try_from(
         wire::Fill { at, batches, max_timestamp, revision }: wire::Fill,
     ) -> io::Result<Self> {
-        let parse = |bytes| Batch::parse(bytes).and_then(|it| it.verify_checksum().map(|()| it));
-        let batches = batches.into_iter().map(parse).collect::<Result<_, _>>();
+        let batches = batches.into_iter().map(intact).collect::<Result<_, _>>();
         Ok(Self {
             at: Offset(at),
             batches: batches.map_err(io::Error::other)?,

@@ -7,6 +7,7 @@ mod aborts;
 mod command;
 mod condition;
 mod dated;
+mod draft;
 mod endings;
 mod fill;
 mod gate;
@@ -18,6 +19,7 @@ mod state;
 mod stored;
 mod transactions;
 mod trim;
+mod write;
 
 use std::{io, sync::Arc};
 
@@ -41,11 +43,11 @@ pub(crate) use self::{
     aborts::Aborts,
     endings::{Endings, not_open},
     fill::Fill,
-    gate::Write,
     kept::{Compact, Step},
     notes::Intended,
     state::NOTHING_MISSING,
     transactions::View,
+    write::{Write, intact},
 };
 use self::{
     command::Action,

@@ -249,7 +249,7 @@ impl Node {
             let _room = room;
             work(&mut subject).map(|result| (subject, result))
         });
-        done.await.map_err(super::append::bad_batch)
+        done.await.map_err(super::prepare::bad_batch)
     }
 
     fn check_unchanged(&self, topic: &TopicRecord) -> Result<(), Refusal> {

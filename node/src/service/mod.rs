@@ -15,6 +15,7 @@ mod lookup;
 mod membership;
 mod memory;
 mod ordered;
+mod prepare;
 mod read;
 mod ready;
 mod relay;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use asof_log::LogIndex;
 use asof_proto::{
     GroupId, NodeId, Offset, TopicId,
-    batch::Batch,
     v1::{Reason, Refusal},
 };
 use asof_raft::{Application, Command, Lane, NoQuorum};
@@ -17,7 +16,7 @@ use super::{fetch::await_end, route::Target};
 use crate::{
     Node,
     call::{CallError, Deadline, busy, invalid, no_quorum, unexpected},
-    partition::{Partition, View, Write, unreadable},
+    partition::{Partition, View, Write, intact, unreadable},
     wire::{self, note, reply, request::Kind},
 };
 
@@ -154,9 +153,8 @@ impl Node {
                 condition,
             }) => {
                 let memory = self.memory.try_reserve(bytes.len())?;
-                let batch = Batch::parse(bytes)
-                    .and_then(|batch| batch.verify_checksum().map(|()| batch))
-                    .map_err(|_| busy("the batch was damaged between nodes"))?;
+                let batch =
+                    intact(bytes).map_err(|_| busy("the batch was damaged between nodes"))?;
                 let note = intent.map(|intent| Box::new(note::Kind::Intent(intent)));
                 let condition = condition.map(Box::new);
                 let write = Write::Batch {
@@ -171,7 +169,7 @@ impl Node {
                 self.held(group)?.write(write, deadline, memory).await
             }
             Kind::Seal(wire::Seal { producer, epoch, mark }) => {
-                let write = Write::Seal { producer, epoch: super::append::epoch(epoch)?, mark };
+                let write = Write::Seal { producer, epoch: super::prepare::epoch(epoch)?, mark };
                 self.held(group)?.write(write, deadline, self.memory.try_reserve(0)?).await
             }
             Kind::Claim(change) => {

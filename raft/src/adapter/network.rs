@@ -3,7 +3,6 @@
 use std::{iter, sync::Arc, time::Duration};
 
 use asof_log::LogIndex;
-use asof_proto::GroupId;
 use futures_util::{
     FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt,
     future::BoxFuture,
@@ -25,7 +24,7 @@ use tokio::time::timeout;
 
 use crate::{
     LinkDown, ReplicaId, guards,
-    peer::{Session, session::WINDOW_BYTES},
+    peer::Session,
     replica::Local,
     types::{self, RaftEntry, RaftVote, Types},
     wire::{self, Body},
@@ -33,8 +32,6 @@ use crate::{
 
 /// Requests that one group may have on their way to one follower.
 pub(crate) const PIPELINE_REQUESTS: usize = 16;
-/// What a request, and each entry in it, takes of the window besides its body.
-const OVERHEAD_BYTES: usize = 128;
 const BACKOFF_MIN: Duration = Duration::from_millis(5);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
 /// How long a request that waits for a change of members may keep its entries in memory.
@@ -60,22 +57,6 @@ impl RaftNetworkFactory<Types> for Network {
 
 fn unreachable(why: impl ToString) -> RPCError<Types> {
     Unreachable::from_string(why).into()
-}
-
-impl Session {
-    /// Sends entries once the peer has room for them, and returns its reply to come.
-    pub(crate) async fn send_append(
-        &self,
-        group: GroupId,
-        append: wire::Append,
-    ) -> Result<impl Future<Output = Result<Body, LinkDown>> + use<>, LinkDown> {
-        let cost = |entry: &wire::Entry| entry.body.len() + OVERHEAD_BYTES;
-        let bytes = append.entries.iter().map(cost).sum::<usize>() + OVERHEAD_BYTES;
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(WINDOW_BYTES);
-        let room = self.window.clone().acquire_many_owned(bytes).await.map_err(|_| LinkDown)?;
-        let reply = self.bulk.send(Some(group), Body::Append(append)).await?;
-        Ok(reply.inspect(move |_| drop(room)))
-    }
 }
 
 impl Follower {

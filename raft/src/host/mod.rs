@@ -135,6 +135,10 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
+    }
+
     pub(crate) fn fail(&self, fault: Fault) {
         record_first(&self.fault, fault);
     }
@@ -225,7 +229,7 @@ impl Host {
 
     /// Runs `task` until it ends or the host stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.shared.stopped.clone().run_until_cancelled_owned(task));
+        self.shared.spawn(task);
     }
 
     /// Serves a connection that a peer dialled.

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asof_log::Term;
 use asof_proto::{GroupId, NodeId};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
 
-use super::{Lane, PING_INTERVAL, SILENCE, Session, link::Link, patience};
+use super::{Lane, LinkDown, PING_INTERVAL, SILENCE, Session, link::Link, patience};
 use crate::{
     Frame, Host, PeerAddress, Pipe,
     host::Dismissal,
@@ -19,7 +19,9 @@ use crate::{
     wire::{self, Body},
 };
 
-pub(crate) const WINDOW_BYTES: u32 = 64 << 20;
+const WINDOW_BYTES: u32 = 64 << 20;
+/// What a request, and each entry in it, takes of the window besides its body.
+const OVERHEAD_BYTES: usize = 128;
 const REDIAL_MIN: Duration = Duration::from_millis(20);
 const REDIAL_MAX: Duration = Duration::from_millis(250);
 /// Lets a burst of claims share a ping.
@@ -27,6 +29,22 @@ const PING_SPACING: Duration = Duration::from_millis(2);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Failures in a row after which a node that is not on the roster is forgotten.
 const GUEST_DIALS: u32 = 20;
+
+impl Session {
+    /// Sends entries once the peer has room for them, and returns its reply to come.
+    pub(crate) async fn send_append(
+        &self,
+        group: GroupId,
+        append: wire::Append,
+    ) -> Result<impl Future<Output = Result<Body, LinkDown>> + use<>, LinkDown> {
+        let cost = |entry: &wire::Entry| entry.body.len() + OVERHEAD_BYTES;
+        let bytes = append.entries.iter().map(cost).sum::<usize>() + OVERHEAD_BYTES;
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(WINDOW_BYTES);
+        let room = self.window.clone().acquire_many_owned(bytes).await.map_err(|_| LinkDown)?;
+        let reply = self.bulk.send(Some(group), Body::Append(append)).await?;
+        Ok(reply.inspect(move |_| drop(room)))
+    }
+}
 
 pub(crate) async fn keep(host: Host, node: NodeId) {
     let mut stalled = host.shared.stalled.subscribe();

@@ -39,10 +39,6 @@ pub(super) struct Outbox {
     due: UnboundedSender<(Replica, Arc<Outbox>)>,
 }
 
-fn spawn(shared: &Shared, task: impl Future<Output = ()> + Send + 'static) {
-    tokio::spawn(shared.stopped.clone().run_until_cancelled_owned(task));
-}
-
 impl Outbox {
     /// The outbox of exactly this incarnation, if it is up.
     pub(super) fn to(shared: &Shared, member: ReplicaId) -> Option<Arc<Self>> {
@@ -55,7 +51,7 @@ impl Outbox {
         let (due, queue) = mpsc::unbounded_channel();
         // The session's window bounds the replies that are awaited.
         let sent = UnboundedReceiverStream::new(queue).then(Self::send);
-        spawn(shared, sent.buffer_unordered(usize::MAX).collect());
+        shared.spawn(sent.buffer_unordered(usize::MAX).collect());
         let outbox = Arc::new(Self { session: Arc::downgrade(&session), due });
         outboxes.insert(member.node, outbox.clone());
         Some(outbox)
@@ -105,7 +101,7 @@ impl Outbox {
                 replica.steadily(|steady| steady.handle_synced(&replica, me, id));
                 std::future::ready(())
             };
-            spawn(&local.shared, UnboundedReceiverStream::new(queue).for_each(handle));
+            local.shared.spawn(UnboundedReceiverStream::new(queue).for_each(handle));
             synced
         });
         let (synced, replica) = (synced.clone(), replica.clone());

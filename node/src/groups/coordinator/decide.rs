@@ -16,7 +16,7 @@ use crate::{
     call::{invalid, quoted},
     groups::{
         leases::Lease,
-        ledger::Key,
+        ledger::{self, Key},
         limits::{
             MAX_OWED_BYTES, MAX_OWED_BYTES_PER_TOPIC, MAX_POINTER_BYTES, check_group_id, full,
         },
@@ -294,7 +294,7 @@ impl Coordinator {
         let mut all = commit.pointers.clone();
         let mut windows = Vec::new();
         commit.pointers.retain(|to| {
-            let pointer = self.ledger.pointer(&group, super::key(to));
+            let pointer = self.ledger.pointer(&group, ledger::key(to));
             let window = pointer.and_then(|pointer| Self::window_at(pointer, to.offset()));
             window.map(|window| windows.push(window)).is_none()
         });

@@ -6,7 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use asof_proto::{GroupId, TopicId, v1::Pointer};
 
 use crate::{
-    groups::{ledger::Key, limits::ITEM_BYTES},
+    groups::{
+        ledger::{Key, key},
+        limits::ITEM_BYTES,
+    },
     partition::Endings,
     wire::{
         Participant, PendingPointers, PointerRecord, ShardTransactions, TransactionMarker,
@@ -54,10 +57,6 @@ struct Pending {
     producer: i64,
     serial: u64,
     pointers: BTreeMap<Key, Pointer>,
-}
-
-pub(super) fn key(pointer: &Pointer) -> Key {
-    (TopicId(pointer.topic_id), pointer.partition)
 }
 
 pub(super) fn pending_weight(group: &str, pointer: &Pointer) -> usize {

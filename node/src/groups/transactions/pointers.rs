@@ -4,10 +4,11 @@
 
 use asof_proto::v1::{Ground, Membership, Objection, Pointer, Refusal};
 
-use super::ledger::{key, pending_weight};
+use super::ledger::pending_weight;
 use crate::{
     groups::{
         coordinator::{Coordinator, Moment},
+        ledger::key,
         limits::{ITEM_BYTES, MAX_PENDING_BYTES, MAX_POINTER_BYTES, full},
     },
     wire::{

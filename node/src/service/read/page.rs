@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::{
     Node,
     call::{Deadline, busy, misunderstood},
-    partition::{Aborts, Partition, View, unreadable},
+    partition::{Aborts, Partition, View, intact, unreadable},
     service::route::{Target, out_of_range},
     wire::{self, reply, request},
 };
@@ -34,6 +34,23 @@ pub(in crate::service) struct Page {
     pub end: Offset,
     /// See [`Partition::compacting_to`].
     pub compacting_to: Offset,
+}
+
+impl Page {
+    pub(super) fn from_peer(answer: reply::Kind) -> Result<Self, Refusal> {
+        let reply::Kind::Page(page) = answer else {
+            return Err(misunderstood());
+        };
+
+        let batches: Result<_, _> = page.batches.into_iter().map(intact).collect();
+        let batches = batches.map_err(|error| busy(error.to_string()))?;
+        Ok(Self {
+            batches,
+            aborts: page.aborted.into(),
+            end: Offset(page.end),
+            compacting_to: Offset(page.compacting_to),
+        })
+    }
 }
 
 impl wire::Position {
@@ -199,23 +216,8 @@ impl Node {
                 let is_stable = view == View::Stable;
                 request::Kind::StoredPage(wire::StoredPage { offset: offset.0, is_stable })
             };
-            page = self.ask(node, target.group, question, deadline).await.and_then(intact);
+            page = self.ask(node, target.group, question, deadline).await.and_then(Page::from_peer);
         }
         page
     }
-}
-
-fn intact(answer: reply::Kind) -> Result<Page, Refusal> {
-    let reply::Kind::Page(page) = answer else {
-        return Err(misunderstood());
-    };
-    let parse = |bytes| Batch::parse(bytes).and_then(|b| b.verify_checksum().map(|()| b));
-    let batches: Result<_, _> = page.batches.into_iter().map(parse).collect();
-    let batches = batches.map_err(|error| busy(error.to_string()))?;
-    Ok(Page {
-        batches,
-        aborts: page.aborted.into(),
-        end: Offset(page.end),
-        compacting_to: Offset(page.compacting_to),
-    })
 }

@@ -4,14 +4,13 @@ use std::{ops::Range, sync::Arc};
 
 use asof_proto::{
     GroupId,
-    batch::Batch,
     v1::{Reason, Refusal},
 };
 
 use crate::{
     Node,
     call::{CallError, Deadline, busy, misunderstood, view_failed},
-    partition::{Partition, Write},
+    partition::{Partition, Write, intact},
     relay::{Piece, Progress},
     service::{memory::overloaded, route::Target},
     wire::{Delivery, Intent, Receipt, note, reply, request},
@@ -70,7 +69,7 @@ impl Node {
         // It waits its turn, or a node that clients keep full would never take a delivery.
         let memory = deadline.within(self.memory.reserve(batch.len())).await;
         let memory = memory.unwrap_or_else(|| Err(overloaded()))?;
-        let batch = Batch::parse(batch).ok().filter(|batch| batch.verify_checksum().is_ok());
+        let batch = intact(batch).ok();
         let (batch, receipt) =
             batch.zip(receipt).ok_or_else(|| busy("the delivery was damaged between nodes"))?;
         let (max_timestamp, note) = (batch.max_timestamp(), note::Kind::Receipt(receipt));

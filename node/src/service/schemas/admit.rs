@@ -13,7 +13,7 @@ use crate::{
     Node,
     call::{Deadline, busy},
     schemas::Contract,
-    service::{append::bad_batch, conditions::Headers},
+    service::{conditions::Headers, prepare::bad_batch},
     wire::{Condition, TopicRecord},
 };
 
