@@ -3,6 +3,7 @@
 
 mod access;
 pub mod batch;
+mod codec;
 pub mod consumer;
 mod decision;
 mod ids;

@@ -16,6 +16,13 @@ pub const MAX_MIRRORED_RECORD_BYTES: usize = 23 << 20;
 /// The largest gRPC message: the largest batch, and room for what surrounds it.
 pub const MAX_MESSAGE_BYTES: usize = MAX_BATCH_BYTES + (8 << 20);
 
+/// How many elements the lists of one gRPC request may have in all, at any depth.
+pub(crate) const MAX_REQUEST_ELEMENTS: usize = 250_000;
+
+/// How many headers a record may have, besides the one that names its decision. Once read, even
+/// an empty one takes 32 times its size.
+pub(crate) const MAX_HEADERS: usize = 10_000;
+
 /// How many of a producer's batches a partition remembers, and so how many
 /// may be unanswered at once.
 pub const PRODUCER_WINDOW: usize = 8;

@@ -1,30 +1,47 @@
 //! JSON as text: parsing within a depth, and dropping white space without reordering anything.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, map::Entry};
 
-/// Parses `text` unless it nests deeper than `depth` or repeats a member. The error is the cause.
+use crate::limits::MAX_JSON_VALUES;
+
+/// Parses `text` unless it nests deeper than `depth`, has too many values or repeats a member.
+/// The error is the cause.
 pub(crate) fn parse(text: &[u8], depth: usize) -> Result<Value, String> {
     check_depth(text, depth)?;
-    let parsed = serde_json::from_slice(text).map(|Unambiguous(value)| value);
-    parsed.map_err(|error| format!("not valid JSON: {error}"))
+    let (values, mut input) = (Cell::new(0), serde_json::Deserializer::from_slice(text));
+    let parsed = Builder { values: &values }.deserialize(&mut input);
+    parsed.and_then(|value| input.end().map(|()| value)).map_err(|error| {
+        if values.get() > MAX_JSON_VALUES {
+            format!("the JSON has more than the limit of {MAX_JSON_VALUES} values")
+        } else {
+            format!("not valid JSON: {error}")
+        }
+    })
 }
 
-/// A value in which no object has a member twice. Parsers differ on which of the two counts, so a
-/// consumer could see the one that was not checked.
-struct Unambiguous(Value);
+/// Builds a value in which no object has a member twice. Parsers differ on which of the two counts,
+/// so a consumer could see the one that was not checked.
+#[derive(Clone, Copy)]
+struct Builder<'a> {
+    values: &'a Cell<usize>,
+}
 
-impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(Builder).map(Self)
+impl<'de> DeserializeSeed<'de> for Builder<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
+        self.values.set(self.values.get() + 1);
+        if self.values.get() > MAX_JSON_VALUES {
+            return Err(D::Error::custom("too many values"));
+        }
+        input.deserialize_any(self)
     }
 }
 
-struct Builder;
-
-impl<'de> Visitor<'de> for Builder {
+impl<'de> Visitor<'de> for Builder<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -57,7 +74,7 @@ impl<'de> Visitor<'de> for Builder {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut input: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(Unambiguous(item)) = input.next_element()? {
+        while let Some(item) = input.next_element_seed(self)? {
             items.push(item);
         }
         Ok(Value::Array(items))
@@ -67,7 +84,7 @@ impl<'de> Visitor<'de> for Builder {
         let mut members = Map::new();
         while let Some(name) = input.next_key::<String>()? {
             match members.entry(name) {
-                Entry::Vacant(member) => member.insert(input.next_value::<Unambiguous>()?.0),
+                Entry::Vacant(member) => member.insert(input.next_value_seed(self)?),
                 Entry::Occupied(member) => {
                     let message = format!("the member \"{:.100}\" appears twice", member.key());
                     return Err(A::Error::custom(message));

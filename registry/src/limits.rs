@@ -14,6 +14,8 @@ pub const MAX_PARTS: usize = 50_000;
 pub const MAX_NAME_BYTES: usize = 512;
 /// The nesting of objects and arrays in a JSON text, and of values in a record.
 pub const MAX_DEPTH: usize = 100;
+/// The values in a JSON text, at any depth. Once parsed, one can take 100 times its size.
+pub(crate) const MAX_JSON_VALUES: usize = 250_000;
 /// The nesting of brackets in a `.proto` file.
 pub const MAX_PROTO_DEPTH: usize = 31;
 /// The length of a chain of `$ref`s and combinators that applies to one JSON value.

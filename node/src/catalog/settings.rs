@@ -41,6 +41,8 @@ const fn number(name: &'static str, default: &'static str, range: RangeInclusive
     Setting { name, default, rule: Rule::Number(range) }
 }
 
+/// A number can have any count of leading zeros, and the metadata keeps it as it was written.
+const MAX_VALUE_BYTES: usize = 256;
 const BOOLEAN: &[&str] = &["false", "true"];
 pub(crate) const DEFAULT_TRAIL: &str = "asof.audit";
 const AUDIT_REQUIRED: Setting = one_of("audit.required", BOOLEAN);
@@ -160,6 +162,7 @@ pub(crate) fn check_setting_name(name: &str) -> Result<(), Refusal> {
 pub(crate) fn check_settings(settings: &BTreeMap<String, String>) -> Result<(), Refusal> {
     for (name, value) in settings {
         let expected = match &find(name)?.rule {
+            _ if value.len() > MAX_VALUE_BYTES => format!("at most {MAX_VALUE_BYTES} bytes"),
             Rule::OneOf(values) if !values.contains(&value.as_str()) => values.join(" or "),
             Rule::Number(range) if !value.parse().is_ok_and(|n| range.contains(&n)) => {
                 match *range.end() {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use asof_proto::v1::{self, log_server::Log};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
+use tokio::sync::oneshot;
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
 
 use super::{Answer, Door};
@@ -44,7 +45,16 @@ impl Log for Door {
         request: Request<Streaming<v1::AppendRequest>>,
     ) -> Answer<Self::AppendStreamStream> {
         let (caller, request) = Caller::and(request);
-        Ok(Response::new(self.0.append_stream(&caller, request).map(Ok).boxed()))
+        let (sender, failure) = oneshot::channel();
+        let mut sender = Some(sender);
+        // Without its refusal, which would not hold for the appends that are still unanswered.
+        let requests = request.inspect_err(move |status: &Status| {
+            if let Some(sender) = sender.take() {
+                drop(sender.send(Status::new(status.code(), status.message())));
+            }
+        });
+        let failure = stream::once(failure).filter_map(|sent| ready(sent.ok().map(Err)));
+        Ok(Response::new(self.0.append_stream(&caller, requests).map(Ok).chain(failure).boxed()))
     }
 
     async fn settle(&self, request: Request<v1::SettleRequest>) -> Answer<v1::SettleResponse> {

@@ -198,7 +198,8 @@ pub(super) fn epoch(epoch: i32) -> Result<i16, Refusal> {
 }
 
 pub(super) fn bad_batch(error: BatchError) -> Refusal {
-    let is_too_large = matches!(error, BatchError::TooLarge { .. });
+    let is_too_large =
+        matches!(error, BatchError::TooLarge { .. } | BatchError::TooManyHeaders { .. });
     let reason = if is_too_large { Reason::TooLarge } else { Reason::CorruptBatch };
     Refusal::new(reason, error.to_string())
 }

@@ -128,6 +128,12 @@ pub enum BatchError {
         /// The most they may take.
         limit_bytes: usize,
     },
+    /// A record has more headers than a reader could be asked to hold.
+    #[error("a record has more than {limit} headers")]
+    TooManyHeaders {
+        /// The most it may have.
+        limit: usize,
+    },
     /// The codec failed.
     #[error("the batch's {codec} data is invalid: {message}")]
     Codec {

@@ -9,9 +9,10 @@ use super::{
     Batch, BatchError, BatchError::Malformed, HEADER_BYTES, Header, LOG_APPEND_TIME_BIT, Record,
     at, varint,
 };
-use crate::Offset;
+use crate::{DECISION_HEADER, Offset, limits::MAX_HEADERS};
 
 const DISORDERED: BatchError = Malformed("the offset deltas do not rise within the batch");
+const TOO_MANY_HEADERS: BatchError = BatchError::TooManyHeaders { limit: MAX_HEADERS };
 const TRAILING: BatchError = Malformed("bytes follow the last record");
 
 /// The records of a [`Batch`], with their offsets. Ends after the first error.
@@ -112,7 +113,15 @@ pub(super) fn validate(
     };
     for index in 0..records.remaining {
         let before = cursor.len();
-        let raw = take_record(&mut cursor, |key, value| visit(index, Part::Header(key, value)))?;
+        let (mut headers, mut names_decision) = (0, false);
+        let raw = take_record(&mut cursor, |key, value| {
+            headers += 1;
+            names_decision |= key == DECISION_HEADER.as_bytes();
+            visit(index, Part::Header(key, value));
+        })?;
+        if headers > MAX_HEADERS + usize::from(names_decision) {
+            return Err(TOO_MANY_HEADERS);
+        }
         survey.largest_record_bytes = survey.largest_record_bytes.max(before - cursor.len());
         take_delta(&mut deltas, raw.offset_delta)?;
         if raw.key.is_none() {
@@ -164,6 +173,8 @@ fn take_record<'a>(
     let header_count = varint::take_int(&mut body)?;
     if !usize::try_from(header_count).is_ok_and(|count| count <= body.len() / 2) {
         return Err(Malformed("a record's header count is impossible"));
+    } else if header_count as usize > MAX_HEADERS + 1 {
+        return Err(TOO_MANY_HEADERS);
     }
     for _ in 0..header_count {
         let key = take_field(&mut body)?.ok_or(Malformed("a header's key is null"))?;
