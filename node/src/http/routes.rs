@@ -37,7 +37,6 @@ pub(crate) struct Route {
 
 macro_rules! constructors {
     ($($name:ident $method:ident),*) => {$(
-        #[allow(dead_code)]
         pub(crate) fn $name<T: 'static>(
             path: &'static str,
             handler: impl Handler<T, Arc<Node>>,

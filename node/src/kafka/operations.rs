@@ -13,8 +13,8 @@ use asof_proto::{
 
 use super::{Door, each, errors::Failure, timeout_ms};
 use crate::{
-    access::{Operation, Resource},
-    call::{Deadline, view_failed},
+    access::Operation,
+    call::Deadline,
     partition::Partition,
     service::Target,
     wire::{ProducerRecord, TopicRecord},
@@ -52,15 +52,12 @@ fn of_cluster(refusal: Refusal) -> Failure {
 }
 
 impl Door {
-    /// Every topic, as of a quorum check, for a caller with this right to the cluster.
     async fn topics_for(
         &self,
         right: Operation,
         asked_ms: i32,
     ) -> Result<Vec<TopicRecord>, Refusal> {
-        self.node.authorize(&self.caller, right, Resource::Cluster)?;
-        self.node.sync_metadata(Deadline::after_ms(timeout_ms(asked_ms))).await?;
-        self.node.catalog.topics().map_err(view_failed)
+        self.node.latest_topics(&self.caller, right, Deadline::after_ms(timeout_ms(asked_ms))).await
     }
 
     pub(super) async fn alter_reassignments(
@@ -217,8 +214,7 @@ impl Door {
         request: describe_log_dirs::Request,
     ) -> describe_log_dirs::Response {
         use describe_log_dirs::{Directory, PartitionResponse, Response, TopicResponse};
-        let allowed = self.node.authorize(&self.caller, Operation::Describe, Resource::Cluster);
-        let topics = match allowed.and_then(|()| self.node.catalog.topics().map_err(view_failed)) {
+        let topics = match self.node.all_topics(&self.caller) {
             Ok(topics) => topics,
             Err(refusal) => {
                 return Response { error_code: of_cluster(refusal).code, ..<_>::default() };
@@ -265,11 +261,7 @@ impl Door {
         for (name, asked) in
             wanted(request.topics.into_iter().map(|it| (it.name, it.partition_indexes)))
         {
-            let found = async {
-                self.node.authorize(&self.caller, Operation::Read, Resource::Topic(&name))?;
-                self.node.find_topic(&name, 0, Deadline::after_ms(0)).await
-            };
-            let found = found.await;
+            let found = self.node.topic_to_read(&self.caller, &name, Deadline::after_ms(0)).await;
             let describe = |partition_index: i32| {
                 let held = found.clone().and_then(|topic| {
                     let target = Target::new(&topic, partition_index.cast_unsigned())?;

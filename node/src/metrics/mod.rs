@@ -10,7 +10,7 @@ mod report;
 use std::sync::{Arc, OnceLock};
 
 use asof_log::RealDisk;
-use asof_proto::v1::{Activity, Committed, Refusal, append_response::Outcome};
+use asof_proto::v1::{Activity, Committed, Refusal};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::{sync::Mutex, time::Instant};
 
@@ -70,14 +70,6 @@ pub(crate) struct TimedAppend<'a> {
 }
 
 impl TimedAppend<'_> {
-    pub(crate) fn answered(self, outcome: &Outcome) {
-        match outcome {
-            Outcome::Committed(committed) => self.committed(committed),
-            Outcome::Refused(refusal) => self.refused(refusal),
-            Outcome::Unknown(_) => _ = self.metrics.unknown.inc(),
-        }
-    }
-
     pub(crate) fn ended(self, outcome: &Result<Committed, CallError>) {
         match outcome {
             Ok(committed) => self.committed(committed),

@@ -167,14 +167,17 @@ impl Node {
             self.write(&target, prepared.into_write(mark), deadline, memory, turn.take()).await
         };
         let outcome = match written.await {
-            Ok(reply::Kind::Committed(committed)) => {
-                Outcome::Committed(v1::Committed { append_time, ..committed })
-            }
-            Ok(_) => Outcome::Unknown(v1::Unknown { message: unexpected().to_string() }),
+            Ok(reply::Kind::Committed(at)) => Ok(v1::Committed { append_time, ..at }),
+            Ok(_) => Err(unexpected()),
+            Err(error) => Err(error),
+        };
+        timed.ended(&outcome);
+        let outcome = match outcome {
+            Ok(committed) => Outcome::Committed(committed),
             Err(CallError::Refused(refusal)) => Outcome::Refused(refusal),
             Err(CallError::Unknown(message)) => Outcome::Unknown(v1::Unknown { message }),
         };
-        timed.answered(&outcome);
+
         // An append that was refused early must not let the next overtake the one before.
         turn.wait().await;
         let leader = group.and_then(|group| self.host.leader(group)).map_or(0, |node| node.0);

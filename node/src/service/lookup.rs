@@ -21,8 +21,8 @@ use crate::{
     wire::{self, TopicRecord, reply, request},
 };
 
-/// How long a description waits for the latest metadata, before making do with this node's.
-const FRESHNESS_TIMEOUT_MS: u32 = 400;
+/// How long a request waits for the latest metadata, before making do with this node's.
+pub(super) const FRESHNESS_TIMEOUT_MS: u32 = 400;
 /// How long a description waits for elections that have the votes to succeed.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -126,6 +126,35 @@ impl Node {
         Ok(topics)
     }
 
+    /// Every topic as this node knows it, for a caller that may describe the cluster.
+    pub(crate) fn all_topics(&self, caller: &Caller) -> Result<Vec<TopicRecord>, Refusal> {
+        self.authorize(caller, Operation::Describe, Resource::Cluster)?;
+        self.catalog.topics().map_err(view_failed)
+    }
+
+    /// Every topic, as of a quorum check, for a caller with this right to the cluster.
+    pub(crate) async fn latest_topics(
+        &self,
+        caller: &Caller,
+        right: Operation,
+        deadline: Deadline,
+    ) -> Result<Vec<TopicRecord>, Refusal> {
+        self.authorize(caller, right, Resource::Cluster)?;
+        self.sync_metadata(deadline).await?;
+        self.catalog.topics().map_err(view_failed)
+    }
+
+    /// The topic called `name`, for a caller that may read it.
+    pub(crate) async fn topic_to_read(
+        &self,
+        caller: &Caller,
+        name: &str,
+        deadline: Deadline,
+    ) -> Result<TopicRecord, Refusal> {
+        self.authorize(caller, Operation::Read, Resource::Topic(name))?;
+        self.find_topic(name, 0, deadline).await
+    }
+
     /// A topic as this node knows it, for a request that has been judged already.
     pub(crate) fn known_topic(&self, name: &str) -> Option<TopicRecord> {
         self.catalog.topic(name).ok().flatten().filter(is_public)
@@ -156,6 +185,22 @@ impl Node {
         {}
     }
 
+    /// The first record whose timestamp is at least `timestamp`, by a replica that has reached
+    /// `min_end`.
+    pub(super) async fn find_time(
+        &self,
+        target: &Target,
+        timestamp: i64,
+        min_end: Offset,
+        deadline: Deadline,
+    ) -> Result<Option<Offset>, Refusal> {
+        let question = request::Kind::FindTime(wire::FindTime { timestamp, min_end: min_end.0 });
+        match self.ask_holders(target, question, deadline).await? {
+            reply::Kind::Found(found) => Ok(found.offset.map(Offset)),
+            _ => Err(misunderstood()),
+        }
+    }
+
     /// The first record before `end` whose timestamp is at least `timestamp`.
     pub(crate) async fn first_dated(
         &self,
@@ -164,11 +209,8 @@ impl Node {
         end: Offset,
         deadline: Deadline,
     ) -> Result<Option<Dated>, Refusal> {
-        let question = request::Kind::FindTime(wire::FindTime { timestamp, min_end: end.0 });
-        let reply::Kind::Found(found) = self.ask_holders(target, question, deadline).await? else {
-            return Err(misunderstood());
-        };
-        let Some(offset) = found.offset.map(Offset).filter(|&offset| offset < end) else {
+        let found = self.find_time(target, timestamp, end, deadline).await?;
+        let Some(offset) = found.filter(|&offset| offset < end) else {
             return Ok(None);
         };
         // Retention may have passed it since it was found.

@@ -131,7 +131,7 @@ impl Node {
             if let Some(leader) = self.host.leader(target.group) {
                 return Some(leader);
             }
-            if self.holders_up(target).len() * 2 <= target.holders.len() {
+            if !self.can_elect(target) {
                 return None;
             }
             timeout_at(until, routes.changed()).await.ok()?.ok()?;

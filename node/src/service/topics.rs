@@ -8,11 +8,11 @@ use asof_proto::{
 };
 use futures_util::{StreamExt, future::join_all, stream};
 
-use super::route::Target;
+use super::{lookup::FRESHNESS_TIMEOUT_MS, route::Target};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    call::{CallError, Deadline, unexpected, view_failed},
+    call::{CallError, Deadline, effectless, unexpected, view_failed},
     catalog::{
         archive::check_not_archive,
         settings::{check_setting_name, check_settings, is_fenced, is_public},
@@ -22,8 +22,6 @@ use crate::{
 };
 
 const CONCURRENT_CHECKS: usize = 64;
-/// How long a description waits for the latest metadata, before making do with this node's.
-const FRESHNESS_TIMEOUT_MS: u32 = 400;
 
 impl Node {
     /// Creates a topic, and returns once every partition takes writes.
@@ -63,6 +61,18 @@ impl Node {
             request_id: request.request_id,
             ..TopicRecord::default()
         })
+    }
+
+    /// Creates a topic that the cluster itself needs, unless one has its name.
+    pub(super) async fn provide_topic(
+        &self,
+        topic: TopicRecord,
+        deadline: Deadline,
+    ) -> Result<(), Refusal> {
+        match self.change_metadata(Kind::Create(topic), deadline).await {
+            Err(CallError::Refused(refusal)) if refusal.reason() == Reason::TopicExists => Ok(()),
+            outcome => outcome.map(drop).map_err(effectless),
+        }
     }
 
     pub(super) fn default_replicas(&self) -> u32 {

@@ -14,7 +14,7 @@ use crate::{
     Node,
     access::{Caller, Operation, Resource},
     audit,
-    call::{CallError, Deadline, busy, effectless, invalid, unexpected, view_failed},
+    call::{Deadline, busy, effectless, invalid, unexpected, view_failed},
     catalog::{archive::check_not_archive, settings::DEFAULT_TRAIL},
     wire::{AuditChange, TopicRecord, audit_change, metadata_command::Kind, note},
 };
@@ -119,11 +119,8 @@ impl Node {
         let mut trail =
             TopicRecord { name, partitions: 1, replicas, nodes, is_trail: true, ..<_>::default() };
         trail.default_to_immutable();
-        match self.change_metadata(Kind::Create(trail), deadline).await {
-            // Whether what exists is a trail is judged when a topic is tied to it.
-            Err(CallError::Refused(refusal)) if refusal.reason() == Reason::TopicExists => Ok(()),
-            outcome => outcome.map(drop).map_err(effectless),
-        }
+        // Whether what exists is a trail is judged when a topic is tied to it.
+        self.provide_topic(trail, deadline).await
     }
 
     pub(super) async fn change_audit(

@@ -14,10 +14,10 @@ use super::{Asked, CONCURRENT_CHECKS, LEVEL, Said, outputs::Sorter};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    call::{CallError, Deadline, effectless, invalid, unexpected, view_failed},
+    call::{CallError, Deadline, invalid, unexpected, view_failed},
     groups::SHARDS,
     service::route::Target,
-    wire::{DecideCall, Filing, TopicRecord, metadata_command::Kind},
+    wire::{DecideCall, Filing, TopicRecord},
 };
 
 const MAX_READS: usize = 256;
@@ -132,10 +132,7 @@ impl Node {
             nodes: self.nodes_for(u32::MAX),
             ..TopicRecord::default()
         };
-        match self.change_metadata(Kind::Create(topic), deadline).await {
-            Err(CallError::Refused(refusal)) if refusal.reason() == Reason::TopicExists => {}
-            outcome => drop(outcome.map_err(effectless)?),
-        }
+        self.provide_topic(topic, deadline).await?;
         self.find_topic(DECISIONS_TOPIC, 0, deadline).await
     }
 

@@ -10,6 +10,7 @@ use crate::{
     Node,
     access::{Caller, Operation, Resource},
     call::{CallError, Deadline, busy, quoted, unexpected},
+    service::lookup::FRESHNESS_TIMEOUT_MS,
     wire::{
         Beat, BeatAnswer, EpochCheck, PatternMatches, group_answer::Kind as Answer,
         group_call::Kind as Call,
@@ -18,8 +19,6 @@ use crate::{
 
 const LEVEL: u32 = 2;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
-/// How long a match waits for the latest topics, before making do with this node's.
-const FRESHNESS_TIMEOUT_MS: u32 = 400;
 
 /// A pattern matches a whole name.
 fn compile(pattern: &str) -> Result<Regex, Objection> {

@@ -15,17 +15,15 @@ use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    call::{
-        CallError, Deadline, effectless, invalid, misunderstood, quoted, unexpected, view_failed,
-    },
+    call::{CallError, Deadline, effectless, invalid, quoted, unexpected, view_failed},
     groups::{
         limits::{MAX_METADATA_BYTES, MAX_POINTERS_PER_REQUEST},
         non_empty,
     },
     service::route::Target,
     wire::{
-        FindTime, Ruling, Selection, TopicRecord, group_answer::Kind as Answer,
-        group_call::Kind as Call, reply, request,
+        Ruling, Selection, TopicRecord, group_answer::Kind as Answer, group_call::Kind as Call,
+        request,
     },
 };
 
@@ -302,12 +300,8 @@ impl Node {
             To::Latest(_) => end,
             To::Offset(offset) => offset,
             To::Timestamp(timestamp) => {
-                let question = FindTime { timestamp, min_end: end };
-                let question = request::Kind::FindTime(question);
-                match self.ask_holders(&target, question, deadline).await? {
-                    reply::Kind::Found(found) => found.offset.unwrap_or(end).max(start).min(end),
-                    _ => return Err(misunderstood()),
-                }
+                let found = self.find_time(&target, timestamp, Offset(end), deadline).await?;
+                found.map_or(end, |offset| offset.0).max(start).min(end)
             }
         };
         let objection = (!(start..=end).contains(&offset)).then(|| {

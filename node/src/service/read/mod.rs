@@ -25,7 +25,7 @@ use super::route::Target;
 use crate::{
     Node,
     access::{Caller, Operation, Resource},
-    call::{Deadline, misunderstood},
+    call::Deadline,
     wire::{self, reply, request},
 };
 
@@ -219,18 +219,12 @@ impl Ends<'_> {
     }
 
     async fn first_at(&mut self, timestamp: i64) -> Result<Offset, Refusal> {
-        if let Some(offset) = self.find_time(timestamp, Offset(0)).await? {
+        let Self { node, target, deadline, .. } = *self;
+        if let Some(offset) = node.find_time(target, timestamp, Offset(0), deadline).await? {
             return Ok(offset);
         }
         let end = self.checked().await?;
-        Ok(self.find_time(timestamp, end).await?.map_or(end, |offset| offset.min(end)))
-    }
-
-    async fn find_time(&self, timestamp: i64, min_end: Offset) -> Result<Option<Offset>, Refusal> {
-        let question = request::Kind::FindTime(wire::FindTime { timestamp, min_end: min_end.0 });
-        match self.node.ask_holders(self.target, question, self.deadline).await? {
-            reply::Kind::Found(found) => Ok(found.offset.map(Offset)),
-            _ => Err(misunderstood()),
-        }
+        let found = node.find_time(target, timestamp, end, deadline).await?;
+        Ok(found.map_or(end, |offset| offset.min(end)))
     }
 }
