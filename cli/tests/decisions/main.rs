@@ -162,6 +162,7 @@ fn what_is_recorded() {
     records::a_decision_says_what_it_read_and_where_its_outputs_went(&cluster);
     records::giving_up_copies_the_window_to_the_dead_letter_topic(&cluster);
     records::outputs_are_mirrored_where_that_is_required(&cluster);
+    records::outputs_have_the_kind_of_time_that_their_topic_gives(&cluster);
     records::a_producer_cannot_forge_an_origin(&cluster);
     records::a_restored_group_goes_on_where_it_was(&cluster);
     records::only_the_cluster_writes_the_archive_and_its_owner_may_trim_it(&cluster);

@@ -151,3 +151,26 @@ pub fn a_restored_group_goes_on_where_it_was(cluster: &TestCluster) {
     let second = history(&other, "saved")[0].id;
     assert_eq!(origins(&other, "saved-out", 2), [(0, None, false), (1, Some(second), false)]);
 }
+
+pub fn outputs_have_the_kind_of_time_that_their_topic_gives(cluster: &TestCluster) {
+    stage(cluster, "timed", &["a"]);
+    run(cluster, "topic create timed-log --set message.timestamp.type=LogAppendTime");
+    let grpc = cluster.grpc(1);
+    let window = grpc.take(&taking("timed", "ann"));
+    let outputs = vec![output("timed-out", "A"), output("timed-log", "A")];
+    grpc.decide(&decision(&window, outputs)).unwrap();
+    for (topic, has_append_time) in [("timed-out", false), ("timed-log", true)] {
+        assert_eq!(delivered(cluster, topic), ["A"]);
+        let until = Some(v1::read_request::Until::UntilEnd(true));
+        let read = v1::ReadRequest { topic: topic.into(), until, raw: true, ..<_>::default() };
+        let batches = block_on(async {
+            let (mut stream, mut all) = (grpc.log().read(read).await?.into_inner(), Vec::new());
+            while let Some(response) = stream.message().await? {
+                all.extend(response.batches);
+            }
+            Ok::<_, tonic::Status>(all)
+        });
+        let batch = asof_proto::batch::Batch::parse(batches.unwrap().remove(0)).unwrap();
+        assert_eq!(batch.append_time().is_some(), has_append_time, "{topic}");
+    }
+}

@@ -87,8 +87,14 @@ impl Source for Lane<'_> {
         let parcels = state.ledger.docket.next_parcels(target);
         let end = parcels.last().map_or(from, Parcel::end_position);
         let onward = parcels.first().and_then(|first| first.mirror.clone());
+        let append_time = append_time(&parcels);
         let outputs = parcels.into_iter().flat_map(move |parcel| unpack(shard, target, parcel));
-        Ok(Stretch { onward, is_indivisible: true, ..Stretch::new(Box::new(outputs), end) })
+        Ok(Stretch {
+            onward,
+            append_time,
+            is_indivisible: true,
+            ..Stretch::new(Box::new(outputs), end)
+        })
     }
 
     async fn landed(&self, target: GroupId, receipt: Receipt) -> Result<(), CallError> {
@@ -112,6 +118,12 @@ fn archived(target: GroupId, decision: Decision) -> Output {
         headers: Vec::new(),
     };
     Output { position: decision.id.unwrap_or_default().number, target, record }
+}
+
+/// The one time for a batch of these parcels, if the log gave each of them its own.
+fn append_time(parcels: &[Parcel]) -> Option<i64> {
+    let of = |parcel: &Parcel| Batch::parse(parcel.batch.clone()).ok()?.append_time();
+    parcels.iter().map(of).collect::<Option<Vec<_>>>()?.into_iter().max()
 }
 
 /// A parcel's records, each with the header that names its decision.

@@ -86,11 +86,21 @@ pub(crate) struct Stretch {
     pub is_indivisible: bool,
     /// Where their target will owe them in turn.
     pub onward: Option<Intent>,
+    /// If their topic gives records the log's time: when the last of them was admitted.
+    pub append_time: Option<i64>,
 }
 
 impl Stretch {
     pub(crate) fn new(outputs: Outputs, end: u64) -> Self {
-        Self { outputs, end, withdrawn: 0, is_heavy: false, is_indivisible: false, onward: None }
+        Self {
+            outputs,
+            end,
+            withdrawn: 0,
+            is_heavy: false,
+            is_indivisible: false,
+            onward: None,
+            append_time: None,
+        }
     }
 }
 

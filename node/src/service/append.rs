@@ -21,7 +21,7 @@ use crate::{
     access::{Caller, Operation, Resource},
     call::{CallError, Deadline, unexpected},
     partition::Write,
-    wire::{Condition, reply, request},
+    wire::{Condition, reply},
 };
 
 /// Appends of one stream that may be unanswered, or answered and not yet read.

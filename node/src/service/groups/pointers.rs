@@ -23,7 +23,6 @@ use crate::{
     service::route::Target,
     wire::{
         Ruling, Selection, TopicRecord, group_answer::Kind as Answer, group_call::Kind as Call,
-        request,
     },
 };
 

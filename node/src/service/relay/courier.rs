@@ -108,7 +108,7 @@ impl<S: Source> Courier<'_, S> {
             true => node.relay.heavy.acquire().await.ok(),
             false => None,
         };
-        let onward = &stretch.onward;
+        let (onward, append_time) = (&stretch.onward, stretch.append_time);
         let mut packer = match stretch.is_indivisible {
             true => Packer::all_at_once(stretch.outputs),
             false => Packer::new(stretch.outputs),
@@ -119,7 +119,10 @@ impl<S: Source> Courier<'_, S> {
             let pieces;
             (packer, pieces) =
                 blocking(node.host.env(), pack).await.map_err(Setback::Unreadable)?;
-            let deliveries = pieces.into_iter().map(|piece| async move {
+            let deliveries = pieces.into_iter().map(|mut piece| async move {
+                if let Some(time_ms) = append_time {
+                    piece.batch = piece.batch.with_append_time(time_ms);
+                }
                 let (target, Range { start: first, end }) = (piece.target, piece.positions.clone());
                 let answer = match node.deliver(source, piece, onward.clone()).await {
                     Err(_) if Bug::DeliverOnce.is_planted(node.host.env()) => {
