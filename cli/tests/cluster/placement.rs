@@ -22,6 +22,13 @@ fn routes(cluster: &TestCluster, topic: &str) -> Vec<Route> {
 #[test]
 fn any_of_five_nodes_takes_any_request() {
     let cluster = TestCluster::start(5);
+    for id in 1..=5 {
+        let log = cluster.node(id).log_tail(usize::MAX);
+        assert!(
+            !log.contains("an existing cluster"),
+            "a founder took itself for a newcomer:\n{log}"
+        );
+    }
     for replicas in [1, 3, 5] {
         let topic = format!("r{replicas}");
         let create = format!("topic create {topic} --partitions 5 --replicas {replicas}");
@@ -104,12 +111,17 @@ fn a_node_serves_health_and_reflection() {
 
     let message_request = Some(MessageRequest::ListServices(String::new()));
     let request = stream::iter([ServerReflectionRequest { host: String::new(), message_request }]);
-    let mut reflection = ServerReflectionClient::new(channel);
+    let mut reflection = ServerReflectionClient::new(channel.clone());
     let mut answers = block_on(reflection.server_reflection_info(request)).unwrap().into_inner();
     let answer = block_on(answers.message()).unwrap().unwrap().message_response;
     let Some(MessageResponse::ListServicesResponse(list)) = answer else { panic!("{answer:?}") };
     let names: Vec<_> = list.service.iter().map(|service| service.name.as_str()).collect();
     assert!(names.contains(&"asof.v1.Log") && names.contains(&"asof.v1.Admin"), "{names:?}");
+    for name in names.into_iter().filter(|name| name.starts_with("asof.")) {
+        let check = HealthCheckRequest { service: name.into() };
+        let status = block_on(HealthClient::new(channel.clone()).check(check)).expect(name);
+        assert_eq!(status.into_inner().status(), ServingStatus::Serving, "{name}");
+    }
 }
 
 #[test]

@@ -149,7 +149,10 @@ impl Host {
         };
         if self.state.called_by.lock().replace(founding.clone()).is_none() {
             let (node, cluster) = (peer.replica.node, format!("{:016x}", founding.cluster));
-            tracing::info!(%node, %cluster, "called by an existing cluster, so none will be founded");
+            // A founder may hear of its own cluster this way.
+            if !founding.founders.contains(&self.me()) {
+                tracing::info!(%node, %cluster, "called by an existing cluster, so none will be founded");
+            }
             self.state.met.send_modify(|_| {});
         }
     }
