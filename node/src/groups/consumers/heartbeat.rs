@@ -7,10 +7,11 @@ use asof_proto::v1::{Ground, Membership, Objection};
 use super::{
     ConsumerGroup, Setting,
     assign::Assignor,
+    invalid,
     member::{AWAY, Member, keys, shares},
 };
 use crate::{
-    call::{invalid, quoted},
+    call::quoted,
     groups::{
         group::unknown_member,
         ledger::Key,
