@@ -130,7 +130,7 @@ impl Door {
         let partitions = vec![v1::TopicPartition { topic: "t".into(), partition: 0 }];
         let request =
             v1::FetchPointersRequest { group: "g".into(), partitions, ..Default::default() };
-        Ok(block_on(self.0.fetch(request))?.into_inner().pointers.remove(0))
+        Ok(block_on(self.0.fetch_pointers(request))?.into_inner().pointers.remove(0))
     }
 
     fn fetch(&mut self) -> Pointer {

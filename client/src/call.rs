@@ -13,7 +13,8 @@ use tonic::Status;
 
 use crate::{
     Client, Error, Reason, Refusal,
-    client::{Connection, Server, Traffic},
+    client::Traffic,
+    connection::{Connection, Server},
     error::root_cause,
 };
 

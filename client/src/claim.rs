@@ -21,6 +21,9 @@ impl Client {
     /// [this claim](crate::ProducerBuilder::claim), and refuses others as
     /// [`WriterFenced`](crate::Reason::WriterFenced). A claim does not expire.
     ///
+    /// After [`Error::Unknown`] the partition may be claimed, under a number that nobody holds.
+    /// Claim it again, which replaces that one.
+    ///
     /// ```no_run
     /// # async fn example(client: asof_client::Client) -> Result<(), asof_client::Error> {
     /// let claim = client.claim("ledger", 0).await?;

@@ -1,8 +1,7 @@
-//! The handle, the nodes it knows, and its connections.
+//! The handle, and the nodes that it knows.
 //!
 //! Invariant: a stalled stream never holds up other traffic. Calls and reads
-//! have separate connections, and only streams, not connections, limit how
-//! much a node may send.
+//! have separate connections.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -11,31 +10,17 @@ use std::{
     time::Duration,
 };
 
-use asof_proto::{
-    NodeId,
-    limits::{HTTP2_FRAME_BYTES, HTTP2_STREAM_WINDOW_BYTES, MAX_MESSAGE_BYTES},
-    v1::{
-        self, access_client::AccessClient, admin_client::AdminClient, groups_client::GroupsClient,
-        log_client::LogClient, schemas_client::SchemasClient,
-    },
-};
+use asof_proto::{NodeId, limits::HTTP2_STREAM_WINDOW_BYTES, v1};
 use parking_lot::Mutex;
-use tonic::{service::interceptor::InterceptedService, transport::Endpoint};
 
 use crate::{
     Error,
+    connection::{Connection, Server},
     login::{Authorization, Login, Tls},
 };
 
-type Channel = InterceptedService<tonic::transport::Channel, Authorization>;
-
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Finds connections that died without a word. Failover does not wait for it.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
-/// The most that HTTP/2 allows.
-const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
 
 /// A handle to a cluster. Clones share their connections.
 #[derive(Clone)]
@@ -54,7 +39,7 @@ struct Inner {
 struct Known {
     advertised: BTreeMap<NodeId, Server>,
     last_to_answer: Option<Server>,
-    channels: HashMap<(Server, Traffic), Channel>,
+    connections: HashMap<(Server, Traffic), Connection>,
 }
 
 /// What a shared connection carries.
@@ -111,7 +96,7 @@ impl ClientBuilder {
         let mut listed = Vec::new();
         for address in &self.servers {
             let server = Server::parse(address.trim())?;
-            tls.endpoint(&server.0)?;
+            tls.endpoint(server.uri())?;
             if !listed.contains(&server) {
                 listed.push(server);
             }
@@ -195,13 +180,13 @@ impl Client {
             let Ok(server) = Server::parse(&node.address) else { continue };
             // A name that no certificate can have is of no use.
             if known.advertised.get(&NodeId(node.id)) != Some(&server)
-                && self.0.tls.endpoint(&server.0).is_err()
+                && self.0.tls.endpoint(server.uri()).is_err()
             {
                 continue;
             }
             let old = known.advertised.insert(NodeId(node.id), server.clone());
             if let Some(old) = old.filter(|old| *old != server) {
-                known.channels.retain(|(to, _), _| *to != old);
+                known.connections.retain(|(to, _), _| *to != old);
             }
         }
     }
@@ -212,27 +197,20 @@ impl Client {
             Traffic::Reads { window_bytes } => window_bytes,
         };
         let mut known = self.0.known.lock();
-        let channel = known.channels.entry((server.clone(), traffic));
-        Connection(channel.or_insert_with(|| self.connect(server, window_bytes).0).clone())
+        let shared = known.connections.entry((server.clone(), traffic));
+        shared.or_insert_with(|| self.connect(server, window_bytes)).clone()
     }
 
     /// A new connection, made on first use.
     pub(crate) fn connect(&self, server: &Server, stream_window_bytes: u32) -> Connection {
-        let endpoint: Endpoint = (self.0.tls.endpoint(&server.0))
-            .expect("a server is checked when it is listed or learned")
-            .tcp_nodelay(true)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEP_ALIVE)
-            .keep_alive_timeout(KEEP_ALIVE)
-            .max_frame_size(HTTP2_FRAME_BYTES)
-            .initial_stream_window_size(stream_window_bytes)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-        Connection(Channel::new(endpoint.connect_lazy(), self.0.authorization.clone()))
+        let endpoint = self.0.tls.endpoint(server.uri());
+        let endpoint = endpoint.expect("a server is checked when it is listed or learned");
+        Connection::new(endpoint, stream_window_bytes, self.0.authorization.clone())
     }
 
     /// Makes the next use connect afresh. Streams that are open carry on.
     pub(crate) fn distrust(&self, server: &Server, traffic: Traffic) {
-        self.0.known.lock().channels.remove(&(server.clone(), traffic));
+        self.0.known.lock().connections.remove(&(server.clone(), traffic));
     }
 }
 
@@ -242,95 +220,5 @@ impl fmt::Debug for Client {
             .field("servers", &self.0.listed)
             .field("timeout", &self.0.timeout)
             .finish_non_exhaustive()
-    }
-}
-
-/// A valid `HOST:PORT`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Server(tonic::transport::Uri);
-
-impl Server {
-    pub fn parse(address: &str) -> Result<Self, Error> {
-        let uri = format!("http://{address}").parse::<tonic::transport::Uri>().ok();
-        uri.filter(|uri| {
-            uri.authority().is_some_and(|authority| {
-                authority == address && authority.port().is_some() && !authority.host().is_empty()
-            }) && !address.contains('@')
-        })
-        .map(Self)
-        .ok_or_else(|| Error::InvalidInput(format!("the server {address:?} is not HOST:PORT")))
-    }
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.authority().map_or("", |authority| authority.as_str()))
-    }
-}
-
-/// A connection to one node.
-#[derive(Clone, Debug)]
-pub(crate) struct Connection(Channel);
-
-impl Connection {
-    pub fn log(self) -> LogClient<Channel> {
-        LogClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn admin(self) -> AdminClient<Channel> {
-        AdminClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn access(self) -> AccessClient<Channel> {
-        AccessClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn nodes(self) -> v1::nodes_client::NodesClient<Channel> {
-        v1::nodes_client::NodesClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn groups(self) -> GroupsClient<Channel> {
-        GroupsClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn decisions(self) -> v1::decisions_client::DecisionsClient<Channel> {
-        let client = v1::decisions_client::DecisionsClient::new(self.0);
-        client.max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn schemas(self) -> SchemasClient<Channel> {
-        SchemasClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn cuts(self) -> v1::cuts_client::CutsClient<Channel> {
-        v1::cuts_client::CutsClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn lineage(self) -> v1::lineage_client::LineageClient<Channel> {
-        v1::lineage_client::LineageClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
-    }
-
-    pub fn restore(self) -> v1::restore_client::RestoreClient<Channel> {
-        v1::restore_client::RestoreClient::new(self.0)
-    }
-
-    /// Proves that the node is running, with an append stream that carries nothing.
-    pub async fn ping(self) -> Result<(), tonic::Status> {
-        self.log().append_stream(tokio_stream::empty()).await.map(drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_server_is_a_host_and_a_port() {
-        for good in ["localhost:7400", "10.0.0.1:1", "[::1]:7400"] {
-            assert_eq!(Server::parse(good).unwrap().to_string(), good);
-        }
-        for bad in ["", "host", ":7400", "host:x", "host:70000", "http://a:1", "a:1/b", "u@a:1"] {
-            assert!(matches!(Server::parse(bad), Err(Error::InvalidInput(_))), "{bad}");
-        }
     }
 }

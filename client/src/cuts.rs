@@ -23,7 +23,7 @@ impl Cut {
         let range = |held: &v1::CutRange| Offset(held.start)..Offset(held.end);
         let topic = |it: v1::CutTopic| (it.name, it.partitions.iter().map(range).collect());
         let topics = cut.topics.into_iter().map(topic).collect();
-        Self { name: cut.name, timestamp: cut.time_ms, topics }
+        Self { name: cut.name, timestamp: cut.timestamp, topics }
     }
 }
 

@@ -105,7 +105,7 @@ pub struct Decision {
     /// The user that the worker had logged in as.
     pub principal: String,
     /// By the coordinator's clock, in milliseconds since the Unix epoch.
-    pub time_ms: i64,
+    pub timestamp: i64,
 }
 
 impl Decision {
@@ -134,7 +134,7 @@ impl Decision {
             reason: decision.reason,
             worker: decision.worker,
             principal: decision.principal,
-            time_ms: decision.time,
+            timestamp: decision.timestamp,
         }
     }
 }
@@ -174,7 +174,7 @@ impl Client {
     pub async fn decision(&self, id: DecisionId) -> Result<Decision, Error> {
         let found = self.ask(self.plan(), |connection, timeout_ms| async move {
             let request = v1::GetDecisionRequest { id: Some(id.into()), timeout_ms };
-            connection.decisions().get(request).await
+            connection.decisions().get_decision(request).await
         });
         Ok(Decision::from_wire(found.await?.0.into_inner()))
     }
@@ -183,7 +183,7 @@ impl Client {
     pub async fn decisions(&self, group: &str, start: u64) -> Result<DecisionPage, Error> {
         let listed = self.ask(self.plan(), |connection, timeout_ms| {
             let request = v1::ListDecisionsRequest { group: group.into(), start, timeout_ms };
-            async move { connection.decisions().list(request).await }
+            async move { connection.decisions().list_decisions(request).await }
         });
         let page = listed.await?.0.into_inner();
         Ok(DecisionPage {

@@ -15,7 +15,8 @@ pub enum Error {
     /// No node answered in time. The call had no effect.
     #[error("no node answered: {}", Plain(.0))]
     Unreachable(String),
-    /// Contact was lost during a change, which may take effect or not. It is safe to repeat.
+    /// Contact was lost during a change, which may take effect or not. It is safe to repeat,
+    /// though a repeat may be refused because the first did take effect.
     #[error("the outcome is unknown: {}", Plain(.0))]
     Unknown(String),
     /// An address, option, token or value that makes no sense. Nothing was sent.
@@ -136,7 +137,8 @@ pub enum Reason {
     WriterFenced,
     /// The topic is immutable.
     Immutable,
-    /// Records that have not reached their audit trail would be lost.
+    /// Records that have not reached their audit trail, or outputs that have not reached their
+    /// topic, would be lost.
     Undelivered,
     /// Credentials are missing or wrong, or have been revoked.
     Unauthenticated,
@@ -168,7 +170,7 @@ pub enum Reason {
     Unreachable,
     /// A [fail-stop](crate::ProducerBuilder::fail_stop) producer has stopped.
     Stopped,
-    /// Another cause, which the message gives.
+    /// Another cause, which the message gives. A later release may give it a variant of its own.
     Other,
 }
 
@@ -203,6 +205,12 @@ pub(crate) fn root_cause(status: &tonic::Status) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// From 128 bytes on, clippy faults every function of a user's that returns one of these.
+    #[test]
+    fn errors_leave_room_to_grow() {
+        assert!(size_of::<Error>().max(size_of::<crate::PublishError>()) <= 96);
+    }
 
     #[test]
     fn a_message_cannot_drive_a_terminal() {

@@ -1,13 +1,8 @@
-//! Looking at consumer groups, moving their pointers and deleting them.
+//! Listing, describing and deleting consumer groups.
 
-use asof_proto::{
-    NodeId, Offset,
-    v1::{self, Ground, Objection, seek_request::To},
-};
-use parking_lot::Mutex;
-use tonic::{Response, Status};
+use asof_proto::{NodeId, Offset, v1};
 
-use crate::{Client, Error, Reason, Refusal, Start, client::Connection};
+use crate::{Client, Error, Reason, Refusal, connection::Connection, objection::sustain};
 
 /// What a group is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,7 +142,10 @@ impl Client {
     /// Every consumer group, in order of name. Fails if any coordinator is frozen.
     pub async fn list_groups(&self) -> Result<Vec<Group>, Error> {
         let listed = self.ask(self.plan().prompt(), |connection, timeout_ms| async move {
-            connection.groups().list(v1::ListGroupsRequest { timeout_ms, local: false }).await
+            connection
+                .groups()
+                .list_groups(v1::ListGroupsRequest { timeout_ms, local: false })
+                .await
         });
         Ok(listed.await?.0.into_inner().groups.into_iter().map(Group::from_wire).collect())
     }
@@ -156,7 +154,7 @@ impl Client {
     pub async fn describe_group(&self, group: &str) -> Result<GroupDescription, Error> {
         let described = self.ask(self.plan(), |connection, timeout_ms| {
             let request = v1::DescribeGroupRequest { group: group.into(), lag: true, timeout_ms };
-            async move { connection.groups().describe(request).await }
+            async move { connection.groups().describe_group(request).await }
         });
         let mut response = described.await?.0.into_inner();
         sustain(response.objection.take())?;
@@ -167,98 +165,12 @@ impl Client {
         Ok(GroupDescription::from_wire(response))
     }
 
-    /// Moves a group's pointers in the given partitions of `topic`, or in all if none is given,
-    /// and returns each partition with its new pointer. Either all move or none does.
-    ///
-    /// This is the only way to move a pointer back. The group must have no members, and is
-    /// created if it does not exist. An offset outside a partition's log is refused.
-    pub async fn seek_group(
-        &self,
-        group: &str,
-        topic: &str,
-        partitions: &[u32],
-        to: Start,
-    ) -> Result<Vec<(u32, Offset)>, Error> {
-        let to = Some(match to {
-            Start::Earliest => To::Earliest(true),
-            Start::Latest => To::Latest(true),
-            Start::Offset(offset) => To::Offset(offset.0),
-            Start::Time(timestamp_ms) => To::Timestamp(timestamp_ms),
-        });
-        let attempt = |connection: Connection, timeout_ms| {
-            let (group, topic, partitions) = (group.into(), topic.into(), partitions.to_vec());
-            let request = v1::SeekRequest { group, topic, partitions, to, timeout_ms };
-            async move { connection.groups().seek(request).await }
-        };
-        let moved = self.change_group(attempt, |response| response.objection.clone()).await?;
-        Ok(moved.pointers.iter().map(|it| (it.partition, Offset(it.offset()))).collect())
-    }
-
     /// Deletes a group that has no members, and its pointers.
     pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
         let attempt = |connection: Connection, timeout_ms| {
             let request = v1::DeleteGroupRequest { group: group.into(), timeout_ms };
-            async move { connection.groups().delete(request).await }
+            async move { connection.groups().delete_group(request).await }
         };
         self.change_group(attempt, |response| response.objection.clone()).await.map(drop)
     }
-
-    /// Like [`Self::change`], where an objection counts as a refusal. So one that follows an
-    /// attempt in doubt leaves the outcome unknown.
-    pub(crate) async fn change_group<T, F: Future<Output = Result<Response<T>, Status>>>(
-        &self,
-        attempt: impl Fn(Connection, u32) -> F,
-        objection_in: fn(&T) -> Option<Objection>,
-    ) -> Result<T, Error> {
-        let last_word = Mutex::new(None);
-        let outcome = self.change(|connection, timeout_ms| {
-            let (answer, last_word) = (attempt(connection, timeout_ms), &last_word);
-            async move {
-                let response = answer.await?.into_inner();
-                let Some(objection) = objection_in(&response) else { return Ok(response) };
-                if objection.ground() == Ground::Unavailable {
-                    return Err(v1::Refusal::new(v1::Reason::Frozen, objection.message).into());
-                }
-                *last_word.lock() = Some(objection);
-                Err(v1::Refusal::new(v1::Reason::Invalid, "").into())
-            }
-        });
-        let outcome = outcome.await;
-        if matches!(outcome, Err(Error::Refused(_))) {
-            sustain(last_word.into_inner())?;
-        }
-        outcome
-    }
-}
-
-/// Fails with the objection, if there is one.
-pub(crate) fn sustain(objection: Option<Objection>) -> Result<(), Error> {
-    let Some(objection) = objection else { return Ok(()) };
-    let reason = match objection.ground() {
-        Ground::OutOfRange => Reason::OutOfRange,
-        Ground::UnknownTopicOrPartition => Reason::UnknownTopic,
-        Ground::Unavailable => Reason::Frozen,
-        Ground::IllegalGeneration | Ground::UnknownMember | Ground::RebalanceInProgress => {
-            Reason::Rebalanced
-        }
-        Ground::TopicDenied => Reason::Denied,
-        Ground::FencedInstance => Reason::Fenced,
-        Ground::NonEmptyGroup | Ground::SubscribedToTopic => Reason::GroupActive,
-        Ground::GroupNotFound => Reason::UnknownGroup,
-        Ground::MetadataTooLarge
-        | Ground::InconsistentProtocol
-        | Ground::InvalidGroupId
-        | Ground::InvalidSessionTimeout
-        | Ground::InvalidRequest => Reason::Invalid,
-        Ground::CoordinatorFull
-        | Ground::GroupFull
-        | Ground::MemberIdRequired
-        | Ground::FencedMemberEpoch
-        | Ground::UnreleasedInstance
-        | Ground::UnsupportedAssignor
-        | Ground::StaleMemberEpoch
-        | Ground::InvalidPattern
-        | Ground::Unspecified => Reason::Other,
-    };
-    Err(Refusal::new(reason, objection.message).into())
 }

@@ -35,13 +35,24 @@
 //! - [`Worker`] consumes, processes and emits, with one decision for each input.
 //! - [`Client::register_schema`] and its kin use the schema registry. The `schemas` feature adds
 //!   `Encoder` and `Decoder`, between serde types and Avro, Protobuf or JSON Schema.
+//!
+//! # Failure
+//!
+//! A call tries every node that the client knows, until it has gone the client's
+//! [timeout](ClientBuilder::timeout) without progress. Its [`Error`] then says whether anything may
+//! have changed. A call that only reads never ends in [`Error::Unknown`]. Dropping the future of
+//! one that changes something leaves its outcome unknown.
+//!
+//! # Compatibility
+//!
+//! Whatever these pages show keeps working in later releases. They name types of four other
+//! libraries: `bytes` 1, `serde` 1, `tracing` 0.1 and the `Stream` of `futures` 0.3.
 
 mod access;
-mod admin;
-mod backup;
 mod call;
 mod claim;
 mod client;
+mod connection;
 mod consumer;
 mod cuts;
 mod decision;
@@ -50,14 +61,18 @@ mod group;
 mod lineage;
 mod login;
 mod nodes;
+mod objection;
+mod offsets;
+mod pointer;
 mod producer;
 mod publisher;
 mod reader;
 mod record;
+mod restore;
 mod schemas;
 mod settle;
 mod status;
-mod topic;
+mod topics;
 #[cfg(feature = "trace-context")]
 mod trace;
 mod worker;
@@ -67,7 +82,6 @@ pub use asof_proto::{
     DecisionId, NodeId, Offset, TopicId,
     batch::{Compression, GapKind, Header, partition_for_key},
 };
-pub use backup::Pointer;
 pub use bytes::Bytes;
 pub use claim::Claim;
 pub use client::{Client, ClientBuilder};
@@ -78,9 +92,13 @@ pub use error::{Error, Reason, Refusal};
 pub use group::{Group, GroupDescription, GroupMember, GroupProgress, GroupState};
 pub use lineage::{Cause, Decider, Sample, Step, WhyLimits};
 pub use nodes::{Layout, Move, NodeInfo, NodeState, Refounding};
+pub use offsets::PartitionOffsets;
+pub use pointer::Pointer;
 pub use producer::{Outcome, Producer, ProducerBuilder, Receipt};
 pub use publisher::{PublishError, Published, Publisher};
-pub use reader::{Batches, Gap, Item, Reader, ReaderBuilder, Start, Stop};
+#[doc(hidden)]
+pub use reader::Batches;
+pub use reader::{Gap, Item, Reader, ReaderBuilder, Start, Stop};
 pub use record::{Record, StoredRecord};
 #[cfg(feature = "schemas")]
 pub use schemas::{Decoder, Encoder};
@@ -92,5 +110,5 @@ pub use status::{
     AuditLag, ClusterStatus, NodeStatus, NodeVerification, PartitionStatus, ReplicaState,
     ReplicaStatus,
 };
-pub use topic::{NewTopic, PartitionOffsets, Route, Topic, TopicChange, TopicDescription};
+pub use topics::{NewTopic, Route, Topic, TopicChange, TopicDescription};
 pub use worker::{Verdict, Window, Worker, WorkerBuilder};

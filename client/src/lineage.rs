@@ -99,7 +99,7 @@ impl Step {
             (v1::Cause::Produced, ..) => Cause::Produced,
             (v1::Cause::Decided, Some(id), _, Some(index)) => Cause::SameAs(id, index as usize),
             (v1::Cause::Decided, Some(id), Some(decider), _) => {
-                let v1::Decider { group, worker, principal, time: timestamp, gave_up } = decider;
+                let v1::Decider { group, worker, principal, timestamp, gave_up } = decider;
                 Cause::Decided(id, Decider { group, worker, principal, timestamp, gave_up })
             }
             (v1::Cause::Mirrored, ..) => Cause::Mirrored,

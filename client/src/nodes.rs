@@ -20,7 +20,7 @@ pub enum NodeState {
 }
 
 /// A node, and what it holds.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeInfo {
     /// Its id.
@@ -48,7 +48,7 @@ pub struct NodeInfo {
 }
 
 /// A partition on its way to other nodes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Move {
     /// Empty for the metadata group.
@@ -68,7 +68,7 @@ pub struct Move {
 }
 
 /// The nodes and the moves between them, as one node knows them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Layout {
     /// In order of id.
@@ -86,7 +86,7 @@ pub struct Layout {
 }
 
 /// What can be done about a topic's frozen partitions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Refounding {
     /// Those of which no copy is left.

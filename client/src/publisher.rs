@@ -47,7 +47,7 @@ pub struct Published {
     pub offset: Offset,
 }
 
-/// Why an event is not known to be committed.
+/// Why an event is not known to be committed. Like [`Outcome`], it will not grow.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PublishError {
     /// It is not in the log, and never will be. Nor is it in the audit trail.

@@ -74,7 +74,7 @@ impl From<Token> for TokenRun {
     }
 }
 
-/// What became of a record whose outcome was unknown.
+/// What became of a record whose outcome was unknown. There will never be another answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settlement {
     /// It is in the log, at this offset.

@@ -51,7 +51,7 @@ impl Extractor for Incoming<'_> {
 
 impl StoredRecord {
     /// The trace context that the record was sent in, if it has a valid one.
-    pub fn trace_context(&self) -> Option<Context> {
+    fn trace_context(&self) -> Option<Context> {
         let headers = Incoming(&self.headers);
         let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
         context.span().span_context().is_valid().then_some(context)

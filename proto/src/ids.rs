@@ -24,6 +24,7 @@ pub struct TopicId(pub u64);
 
 impl TopicId {
     /// The first id given to a user's topic. Lower ones belong to the cluster.
+    #[doc(hidden)]
     pub const FIRST: Self = Self(16);
 }
 

@@ -1,5 +1,8 @@
 //! What Asof's nodes and clients share: gRPC messages, identifiers, limits and
-//! the record batch. Programs use `asof-client`, or the `.proto` files directly.
+//! the record batch.
+//!
+//! This crate is implementation, and may change in any release. What is public is the `.proto`
+//! files, and the few types that `asof-client` re-exports.
 
 mod access;
 pub mod batch;

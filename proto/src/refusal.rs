@@ -25,19 +25,21 @@ impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal.reason() {
             Reason::Unspecified => Code::Unknown,
-            Reason::Frozen | Reason::Busy => Code::Unavailable,
-            Reason::UnknownTopic | Reason::UnknownPartition | Reason::UnknownSchema => {
-                Code::NotFound
-            }
-            Reason::TopicExists => Code::AlreadyExists,
+            Reason::Frozen
+            | Reason::Busy
+            | Reason::TransactionEnding
+            | Reason::TransactionUnchecked => Code::Unavailable,
+            Reason::UnknownTopic
+            | Reason::UnknownPartition
+            | Reason::UnknownSchema
+            | Reason::UnknownCut => Code::NotFound,
+            Reason::TopicExists | Reason::CutExists => Code::AlreadyExists,
             Reason::Invalid
             | Reason::InvalidTimestamp
             | Reason::CorruptBatch
             | Reason::SchemaViolation
-            | Reason::TooLarge => Code::InvalidArgument,
-            Reason::UnknownCut => Code::NotFound,
-            Reason::CutExists => Code::AlreadyExists,
-            Reason::HeldByCut => Code::FailedPrecondition,
+            | Reason::TooLarge
+            | Reason::TransactionTimeout => Code::InvalidArgument,
             Reason::OutOfRange => Code::OutOfRange,
             Reason::OutOfSequence
             | Reason::ProducerSealed
@@ -49,12 +51,11 @@ impl From<Refusal> for Status {
             | Reason::WorkerFenced
             | Reason::NotAtPointer
             | Reason::GroupActive
-            | Reason::Immutable => Code::FailedPrecondition,
-            Reason::TransactionState | Reason::UnknownTransactionalId => Code::FailedPrecondition,
-            Reason::TransactionTimeout => Code::InvalidArgument,
-            Reason::TransactionEnding | Reason::TransactionUnchecked => Code::Unavailable,
-            Reason::TooManyTransactions => Code::ResourceExhausted,
-            Reason::DiskFull => Code::ResourceExhausted,
+            | Reason::Immutable
+            | Reason::HeldByCut
+            | Reason::TransactionState
+            | Reason::UnknownTransactionalId => Code::FailedPrecondition,
+            Reason::DiskFull | Reason::TooManyTransactions => Code::ResourceExhausted,
             Reason::Damaged => Code::DataLoss,
             Reason::Unauthenticated => Code::Unauthenticated,
             Reason::Denied => Code::PermissionDenied,

@@ -124,7 +124,7 @@ async fn collect(
     let mut count = 0;
     while let Some((due, receipt)) = receipts.recv().await {
         match receipt.await {
-            Outcome::Committed { partition, offset } => {
+            Outcome::Committed { partition, offset, .. } => {
                 ensure!(
                     offset.0 == count,
                     "record {count} of partition {partition} got offset {offset}"

@@ -177,7 +177,7 @@ fn show(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {
             or_dash(node.address.as_ref()),
             if node.up { "up" } else { "down" }.into(),
             known(node.replicas.into()),
-            known(node.leaders.into()),
+            known(node.leads.into()),
             known(node.repaired),
         ]
     });
@@ -239,7 +239,7 @@ fn to_json(status: &ClusterStatus, reports: &[NodeVerification]) -> Value {
             "address": node.address,
             "up": node.up,
             "replicas": node.replicas,
-            "leads": node.leaders,
+            "leads": node.leads,
             "syncs": node.syncs,
             "repaired": node.repaired,
             "verification": report,

@@ -151,9 +151,9 @@ pub fn nothing_moves_a_decided_pointer_unrecorded(cluster: &TestCluster) {
         v1::CommitRequest { group: group.clone(), pointers, rewind: true, ..<_>::default() };
     assert!(block_on(groups.commit(rewind)).unwrap().get_ref().pointers[0].objection.is_some());
     let partitions = vec![v1::TopicPartition { topic, partition: 0 }];
-    let unset = v1::DeleteOffsetsRequest { group, partitions, timeout_ms: 30_000 };
+    let unset = v1::DeletePointersRequest { group, partitions, timeout_ms: 30_000 };
     assert!(
-        block_on(groups.delete_offsets(unset)).unwrap().get_ref().pointers[0].objection.is_some()
+        block_on(groups.delete_pointers(unset)).unwrap().get_ref().pointers[0].objection.is_some()
     );
 
     let held = grpc.take(&one);

@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeSet, thread};
 
-use asof_client::{Acl, Client, Operation, ResourceType};
+use asof_client::{Acl, Client};
 use asof_kafka::{ApiKey, ErrorCode};
 use tonic::Code;
 
@@ -100,17 +100,11 @@ impl Call {
 
 fn acl(right: &str, deny: bool) -> Acl {
     let words: Vec<_> = right.split(' ').collect();
-    let constant = |prefix: &str, word: &str| prefix.to_owned() + &word.to_uppercase();
-    Acl {
-        user: USER.into(),
-        operation: Operation::from_str_name(&constant("OPERATION_", words[0])).expect(right).into(),
-        resource_type: ResourceType::from_str_name(&constant("RESOURCE_TYPE_", words[1]))
-            .expect(right)
-            .into(),
-        name: words.get(2).copied().unwrap_or_default().into(),
-        deny,
-        ..Acl::default()
-    }
+    let operation = words[0].replace('_', "-").parse().expect(right);
+    let kind = words[1].replace('_', "-").parse().expect(right);
+    let mut acl = Acl::allow(USER, operation, kind, words.get(2).copied().unwrap_or_default());
+    acl.deny = deny;
+    acl
 }
 
 /// Every right there is, but for this one.

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::{sync::mpsc, task::JoinHandle};
 
 use crate::{
-    Client, Error, Gap, Item, Reason, Refusal, Start, Stop, StoredRecord, client::Connection,
+    Client, Error, Gap, Item, Reason, Refusal, Start, Stop, StoredRecord, connection::Connection,
 };
 use feed::Feed;
 use session::{Grant, Session};

@@ -19,7 +19,7 @@ use super::{ConsumerBuilder, range};
 use crate::{
     Error, Reason, Refusal, Stop,
     call::{ELECTION, backoff, timeout_ms},
-    group::sustain,
+    objection::sustain,
 };
 
 /// Heartbeats also bring word of a rebalance, so they are frequent even in a long session.
@@ -169,7 +169,7 @@ impl Session {
         let fetched = client.ask(client.plan(), |connection, timeout_ms| {
             let (group, partitions) = (group.clone(), partitions.clone());
             let request = v1::FetchPointersRequest { group, partitions, all: false, timeout_ms };
-            async move { connection.groups().fetch(request).await }
+            async move { connection.groups().fetch_pointers(request).await }
         });
         let fetched = fetched.await?.0.into_inner();
         sustain(fetched.objection).map(|()| fetched.pointers)

@@ -23,7 +23,8 @@ use super::{
 use crate::{
     Client, Refusal,
     call::{SILENCE, refusal_in},
-    client::{Server, Traffic},
+    client::Traffic,
+    connection::Server,
     error::root_cause,
 };
 

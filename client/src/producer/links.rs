@@ -14,7 +14,7 @@ use asof_proto::{NodeId, v1};
 use super::machine::Effect;
 use crate::{
     call::{GRACE, HEDGE, QUIET, SILENCE, backoff},
-    client::Server,
+    connection::Server,
 };
 
 /// One append stream. Each stream to a server has a new generation.

@@ -17,7 +17,7 @@ use super::{
     lane::{Context, Lane, Rules, partition_of},
     links::{LinkId, Links},
 };
-use crate::{Error, Refusal, Token, call::SILENCE, client::Server};
+use crate::{Error, Refusal, Token, call::SILENCE, connection::Server};
 
 /// Something for the driver to do, in order.
 #[derive(Debug)]

@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 
 use crate::{Refusal, Token};
 
-/// How a write ended.
+/// How a write ended. There will never be a fourth way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// The record is on a majority's disks.
+    #[non_exhaustive]
     Committed {
         /// Its partition.
         partition: u32,
@@ -79,6 +80,7 @@ impl Receipt {
 
     /// The receipt of the record `places` further on in the same
     /// [`append_at`](crate::Producer::append_at), which must have that many more.
+    #[doc(hidden)]
     #[must_use]
     pub fn plus(&self, places: u32) -> Self {
         Self::new(self.slot.clone(), self.place.saturating_add(places))

@@ -1,4 +1,5 @@
-//! Reading a partition as it is stored, without decompressing it.
+//! Reading a partition as it is stored, without decompressing it, for `asof backup`. It is not
+//! part of the public API.
 
 use asof_proto::{Offset, batch::Batch};
 
@@ -12,6 +13,7 @@ pub struct Batches(Reader);
 impl Client {
     /// Reads from the start of a partition's log until the offset `end`, or further if
     /// compaction meanwhile removes a record in favour of a later one.
+    #[doc(hidden)]
     pub async fn read_batches(
         &self,
         topic: &Topic,

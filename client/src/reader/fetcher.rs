@@ -17,7 +17,8 @@ use super::cursor::{Chunk, Cursor};
 use crate::{
     Client, Error, Reason, Refusal,
     call::{Plan, SILENCE, backoff, refusal_in},
-    client::{Server, Traffic},
+    client::Traffic,
+    connection::Server,
     error::root_cause,
 };
 

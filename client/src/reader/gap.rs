@@ -22,7 +22,7 @@ pub struct Gap {
     pub kind: GapKind,
 }
 
-/// A record or a gap. Each begins at the offset where the one before it ends.
+/// A record or a gap, and never anything else. Each begins where the one before it ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Item {
     /// A committed record.

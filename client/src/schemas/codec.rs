@@ -1,7 +1,10 @@
 //! Rust values and JSON as records in Confluent's framing, which other languages' serializers
 //! share. Invariant: what does not match its schema is never encoded.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    fmt,
+};
 
 use asof_registry::{Reference, limits::MAX_REFERENCES, unframe};
 use bytes::Bytes;
@@ -47,7 +50,8 @@ impl Encoder {
         Self { message: Some(name.into()), ..self }
     }
 
-    /// A record's value. `value` must serialise to JSON that matches the schema.
+    /// A record's value. `value` must serialise to JSON that matches the schema, or the error is
+    /// [`Error::InvalidInput`].
     pub fn encode(&self, value: &impl Serialize) -> Result<Bytes, Error> {
         self.encode_json(&serde_json::to_vec(value).map_err(invalid)?)
     }
@@ -60,6 +64,12 @@ impl Encoder {
         };
         let mismatch = |error| invalid(format!("it does not match schema {}: {error}", self.id));
         encoded.map(Bytes::from).map_err(mismatch)
+    }
+}
+
+impl fmt::Debug for Encoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Encoder").field("id", &self.id).finish_non_exhaustive()
     }
 }
 
@@ -76,6 +86,7 @@ impl Decoder {
     }
 
     /// A record's value as one line of JSON. Asks the cluster only for an id that is new to it.
+    /// A value that has no schema id, or does not match it, is [`Error::InvalidInput`].
     pub async fn decode_json(&mut self, value: &[u8]) -> Result<String, Error> {
         let (id, body) = unframe(value).map_err(invalid)?;
         if !self.schemas.contains_key(&id) {
@@ -87,6 +98,12 @@ impl Decoder {
         }
         let decoded = self.schemas[&id].decode(body);
         decoded.map_err(|error| invalid(format!("it does not match schema {id}: {error}")))
+    }
+}
+
+impl fmt::Debug for Decoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decoder").field("ids", &self.schemas.keys()).finish_non_exhaustive()
     }
 }
 

@@ -18,7 +18,7 @@ use super::{WorkerBuilder, lease::Lease};
 use crate::{
     Error, Record, Refusal, Span, StoredRecord,
     call::{backoff, refusal_in},
-    client::Connection,
+    connection::Connection,
 };
 
 /// What became of a decision. In every case the worker goes on to its next window.

@@ -122,7 +122,8 @@ impl Pinned {
             timeout_ms: wait.as_millis() as u32,
         };
         self.operation(partition, Call::Pointer, wait + SLACK, async {
-            let found = GroupsClient::new(self.channel.clone()).fetch(request).await?.into_inner();
+            let found =
+                GroupsClient::new(self.channel.clone()).fetch_pointers(request).await?.into_inner();
             Ok(match (found.objection, found.pointers.into_iter().next()) {
                 (Some(objection), _)
                 | (_, Some(v1::Pointer { objection: Some(objection), .. })) => {

@@ -108,8 +108,8 @@ macro_rules! unary {
 unary! {
     TakeRequest => v1::TakeResponse: DecisionsClient.take, take;
     DecideRequest => v1::DecideResponse: DecisionsClient.decide, decide;
-    GetDecisionRequest => v1::Decision: DecisionsClient.get, get_decision;
-    ListDecisionsRequest => v1::ListDecisionsResponse: DecisionsClient.list, list_decisions;
+    GetDecisionRequest => v1::Decision: DecisionsClient.get_decision, get_decision;
+    ListDecisionsRequest => v1::ListDecisionsResponse: DecisionsClient.list_decisions, list_decisions;
     OriginsRequest => v1::OriginsResponse: DecisionsClient.origins, origins;
     AwaitDeliveryRequest => v1::AwaitDeliveryResponse: DecisionsClient.await_delivery, await_delivery;
     CreateCutRequest => v1::Cut: CutsClient.create_cut, create_cut;
@@ -118,7 +118,7 @@ unary! {
     ClaimRequest => v1::ClaimResponse: LogClient.claim, claim;
     ReleaseRequest => v1::ClaimResponse: LogClient.release, release_claim;
     OffsetsRequest => v1::OffsetsResponse: LogClient.offsets, offsets;
-    FetchPointersRequest => v1::FetchPointersResponse: GroupsClient.fetch, fetch_pointers;
+    FetchPointersRequest => v1::FetchPointersResponse: GroupsClient.fetch_pointers, fetch_pointers;
 }
 
 /// Its outcome is turned into a response or a miss, like any other call's.

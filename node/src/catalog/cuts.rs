@@ -78,7 +78,7 @@ impl CutRecord {
                 .collect(),
         };
         let topics = self.topics.iter().map(topic).collect();
-        v1::Cut { name: self.name.clone(), id: self.id, time_ms: self.time_ms, topics }
+        v1::Cut { name: self.name.clone(), id: self.id, timestamp: self.time_ms, topics }
     }
 
     /// Accepts it as the answer to a request for a cut of its name, if that request made it.

@@ -112,7 +112,7 @@ impl Source for Lane<'_> {
 
 fn archived(target: GroupId, decision: Decision) -> Output {
     let record = Record {
-        timestamp: decision.time,
+        timestamp: decision.timestamp,
         value: Some(decision.encode_to_vec().into()),
         key: Some(decision.group.into()),
         headers: Vec::new(),

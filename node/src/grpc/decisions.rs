@@ -23,12 +23,12 @@ impl Decisions for Door {
         Ok(Response::new(self.0.renew(&caller, request).await?))
     }
 
-    async fn get(&self, request: Request<v1::GetDecisionRequest>) -> Answer<v1::Decision> {
+    async fn get_decision(&self, request: Request<v1::GetDecisionRequest>) -> Answer<v1::Decision> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.get_decision(&caller, request).await?))
     }
 
-    async fn list(
+    async fn list_decisions(
         &self,
         request: Request<v1::ListDecisionsRequest>,
     ) -> Answer<v1::ListDecisionsResponse> {

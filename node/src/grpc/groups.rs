@@ -41,7 +41,7 @@ impl Groups for Door {
         Ok(Response::new(self.0.commit_pointers(&caller, request).await?))
     }
 
-    async fn fetch(
+    async fn fetch_pointers(
         &self,
         request: Request<v1::FetchPointersRequest>,
     ) -> Answer<v1::FetchPointersResponse> {
@@ -49,7 +49,7 @@ impl Groups for Door {
         Ok(Response::new(self.0.fetch_pointers(&caller, request).await?))
     }
 
-    async fn list(
+    async fn list_groups(
         &self,
         request: Request<v1::ListGroupsRequest>,
     ) -> Answer<v1::ListGroupsResponse> {
@@ -57,7 +57,7 @@ impl Groups for Door {
         Ok(Response::new(self.0.list_groups(&caller, request).await?))
     }
 
-    async fn describe(
+    async fn describe_group(
         &self,
         request: Request<v1::DescribeGroupRequest>,
     ) -> Answer<v1::DescribeGroupResponse> {
@@ -70,7 +70,7 @@ impl Groups for Door {
         Ok(Response::new(self.0.seek_group(&caller, request).await?))
     }
 
-    async fn delete(
+    async fn delete_group(
         &self,
         request: Request<v1::DeleteGroupRequest>,
     ) -> Answer<v1::DeleteGroupResponse> {
@@ -78,10 +78,10 @@ impl Groups for Door {
         Ok(Response::new(self.0.delete_group(&caller, request).await?))
     }
 
-    async fn delete_offsets(
+    async fn delete_pointers(
         &self,
-        request: Request<v1::DeleteOffsetsRequest>,
-    ) -> Answer<v1::DeleteOffsetsResponse> {
+        request: Request<v1::DeletePointersRequest>,
+    ) -> Answer<v1::DeletePointersResponse> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.delete_pointers(&caller, request).await?))
     }

@@ -4,13 +4,7 @@ use asof_proto::v1::{self, nodes_server::Nodes};
 use tonic::{Request, Response};
 
 use super::{Answer, Door};
-use crate::{access::Caller, call::CallError};
-
-type Changed = Answer<v1::NodesChanged>;
-
-fn changed(outcome: Result<(), CallError>) -> Changed {
-    Ok(Response::new(outcome.map(|()| v1::NodesChanged {})?))
-}
+use crate::access::Caller;
 
 #[tonic::async_trait]
 impl Nodes for Door {
@@ -21,22 +15,40 @@ impl Nodes for Door {
         Ok(Response::new(self.0.list_nodes(&Caller::of(request.extensions())).await?))
     }
 
-    async fn drain_nodes(&self, request: Request<v1::DrainNodesRequest>) -> Changed {
-        changed(self.0.drain_nodes(&Caller::of(request.extensions()), request.into_inner()).await)
+    async fn drain_nodes(
+        &self,
+        request: Request<v1::DrainNodesRequest>,
+    ) -> Answer<v1::DrainNodesResponse> {
+        let (caller, request) = Caller::and(request);
+        self.0.drain_nodes(&caller, request).await?;
+        Ok(Response::new(v1::DrainNodesResponse {}))
     }
 
-    async fn remove_nodes(&self, request: Request<v1::RemoveNodesRequest>) -> Changed {
-        changed(self.0.remove_nodes(&Caller::of(request.extensions()), request.into_inner()).await)
+    async fn remove_nodes(
+        &self,
+        request: Request<v1::RemoveNodesRequest>,
+    ) -> Answer<v1::RemoveNodesResponse> {
+        let (caller, request) = Caller::and(request);
+        self.0.remove_nodes(&caller, request).await?;
+        Ok(Response::new(v1::RemoveNodesResponse {}))
     }
 
-    async fn move_partition(&self, request: Request<v1::MovePartitionRequest>) -> Changed {
-        changed(
-            self.0.move_partition(&Caller::of(request.extensions()), request.into_inner()).await,
-        )
+    async fn move_partition(
+        &self,
+        request: Request<v1::MovePartitionRequest>,
+    ) -> Answer<v1::MovePartitionResponse> {
+        let (caller, request) = Caller::and(request);
+        self.0.move_partition(&caller, request).await?;
+        Ok(Response::new(v1::MovePartitionResponse {}))
     }
 
-    async fn set_replicas(&self, request: Request<v1::SetReplicasRequest>) -> Changed {
-        changed(self.0.set_replicas(&Caller::of(request.extensions()), request.into_inner()).await)
+    async fn set_replicas(
+        &self,
+        request: Request<v1::SetReplicasRequest>,
+    ) -> Answer<v1::SetReplicasResponse> {
+        let (caller, request) = Caller::and(request);
+        self.0.set_replicas(&caller, request).await?;
+        Ok(Response::new(v1::SetReplicasResponse {}))
     }
 
     async fn refound(&self, request: Request<v1::RefoundRequest>) -> Answer<v1::RefoundResponse> {
@@ -44,7 +56,12 @@ impl Nodes for Door {
         Ok(Response::new(self.0.refound(&caller, request).await?))
     }
 
-    async fn set_balancing(&self, request: Request<v1::SetBalancingRequest>) -> Changed {
-        changed(self.0.set_balancing(&Caller::of(request.extensions()), request.into_inner()).await)
+    async fn set_balancing(
+        &self,
+        request: Request<v1::SetBalancingRequest>,
+    ) -> Answer<v1::SetBalancingResponse> {
+        let (caller, request) = Caller::and(request);
+        self.0.set_balancing(&caller, request).await?;
+        Ok(Response::new(v1::SetBalancingResponse {}))
     }
 }

@@ -8,7 +8,7 @@ use crate::access::Caller;
 
 #[tonic::async_trait]
 impl Restore for Door {
-    async fn begin(&self, request: Request<v1::BeginRestoreRequest>) -> Answer<v1::Topic> {
+    async fn begin_restore(&self, request: Request<v1::BeginRestoreRequest>) -> Answer<v1::Topic> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.begin_restore(&caller, request).await?))
     }
@@ -19,7 +19,10 @@ impl Restore for Door {
         Ok(Response::new(v1::FillResponse { end }))
     }
 
-    async fn finish(&self, request: Request<v1::FinishRestoreRequest>) -> Answer<v1::Topic> {
+    async fn finish_restore(
+        &self,
+        request: Request<v1::FinishRestoreRequest>,
+    ) -> Answer<v1::Topic> {
         let (caller, request) = Caller::and(request);
         Ok(Response::new(self.0.finish_restore(&caller, request).await?))
     }

@@ -182,7 +182,7 @@ impl Door {
             .flat_map(|t| t.partitions.iter().map(|p| partition(&t.name, p.partition_index)));
         let partitions = partitions.collect();
         let deletion =
-            v1::DeleteOffsetsRequest { group: request.group_id, partitions, timeout_ms: 0 };
+            v1::DeletePointersRequest { group: request.group_id, partitions, timeout_ms: 0 };
         let (error_code, pointers) = match self.node.delete_pointers(&self.caller, deletion).await {
             Ok(deleted) => (objected(deleted.objection.as_ref()), deleted.pointers),
             Err(error) => (Failure::of_group(error).code, Vec::new()),

@@ -86,7 +86,7 @@ impl Node {
             let held = partitions.iter().filter(|p| p.replicas.iter().any(|r| r.node == node.id));
             v1::NodeStatus {
                 replicas: held.count() as u32,
-                leaders: partitions.iter().filter(|p| p.leader == Some(node.id)).count() as u32,
+                leads: partitions.iter().filter(|p| p.leader == Some(node.id)).count() as u32,
                 syncs: report.map_or(0, |report| report.syncs),
                 repaired: report.map_or(0, |report| report.repaired),
                 journal_bytes: report.map_or(0, |report| report.journal_bytes),

@@ -70,7 +70,7 @@ impl BatchBuilder {
     }
 
     /// Says why offsets were skipped. By default, they were compacted.
-    pub fn gaps_are(&mut self, kind: GapKind) {
+    pub(super) fn gaps_are(&mut self, kind: GapKind) {
         self.gap_kind = kind;
     }
 

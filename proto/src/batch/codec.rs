@@ -31,6 +31,7 @@ const LZ4_INDEPENDENT_BLOCKS_BIT: u8 = 1 << 5;
 
 /// How a batch's records are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Compression {
     /// Not at all.
     #[default]
@@ -47,6 +48,7 @@ pub enum Compression {
 
 impl Compression {
     /// Every codec.
+    #[doc(hidden)]
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     /// The name that Kafka's `compression.type` uses.
@@ -84,14 +86,16 @@ impl Compression {
     }
 
     pub(super) fn inflate(self, data: Bytes) -> Result<Bytes, BatchError> {
-        let plain = match self {
+        let mut plain = Vec::new();
+        let outcome = match self {
             Self::None => return Ok(data),
-            Self::Gzip => inflate_gzip(data),
-            Self::Snappy => inflate_snappy(&data),
-            Self::Lz4 => inflate_lz4(&data),
-            Self::Zstd => zstd::Decoder::with_buffer(&data[..]).and_then(read_bounded),
+            Self::Gzip => inflate_gzip(data, &mut plain),
+            Self::Snappy => inflate_snappy(&data, &mut plain),
+            Self::Lz4 => inflate_lz4(&data, &mut plain),
+            Self::Zstd => inflate_zstd(&data, &mut plain),
         };
-        plain.map(Bytes::from).map_err(|error| self.error(error))
+        outcome.map_err(|error| self.error(error))?;
+        Ok(plain.into())
     }
 
     fn error(self, error: io::Error) -> BatchError {
@@ -108,11 +112,11 @@ impl fmt::Display for Compression {
     }
 }
 
-fn read_bounded(decoder: impl Read) -> io::Result<Vec<u8>> {
-    let mut plain = Vec::new();
-    decoder.take(MAX_INFLATED_BYTES as u64 + 1).read_to_end(&mut plain)?;
-    check_size(plain.len())?;
-    Ok(plain)
+/// Appends all that `decoder` gives, unless that takes `plain` past the limit.
+fn read_bounded(decoder: impl Read, plain: &mut Vec<u8>) -> io::Result<()> {
+    let room_bytes = MAX_INFLATED_BYTES.saturating_sub(plain.len());
+    decoder.take(room_bytes as u64 + 1).read_to_end(plain)?;
+    check_size(plain.len())
 }
 
 fn check_size(plain_bytes: usize) -> io::Result<()> {
@@ -141,19 +145,17 @@ fn deflate_gzip(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
 }
 
 /// Takes one member or several, as Java does.
-fn inflate_gzip(mut data: Bytes) -> io::Result<Vec<u8>> {
+fn inflate_gzip(mut data: Bytes, plain: &mut Vec<u8>) -> io::Result<()> {
+    plain.reserve(GZIP_FIRST_GUESS_BYTES);
     GZIP_DECODER.with_borrow_mut(|decoder| {
-        let mut plain = Vec::with_capacity(GZIP_FIRST_GUESS_BYTES);
         loop {
             decoder.reset(io::Cursor::new(data));
-            let room = (MAX_INFLATED_BYTES + 1 - plain.len()) as u64;
-            let outcome = decoder.take(room).read_to_end(&mut plain);
+            let outcome = read_bounded(&mut *decoder, plain);
             let input = std::mem::take(decoder.get_mut());
             outcome?;
-            check_size(plain.len())?;
             data = input.get_ref().slice(input.position() as usize..);
             if data.is_empty() {
-                return Ok(plain);
+                return Ok(());
             }
         }
     })
@@ -162,6 +164,10 @@ fn inflate_gzip(mut data: Bytes) -> io::Result<Vec<u8>> {
 fn deflate_zstd(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     out.extend_from_slice(&zstd::bulk::compress(plain, zstd::DEFAULT_COMPRESSION_LEVEL)?);
     Ok(())
+}
+
+fn inflate_zstd(data: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
+    read_bounded(zstd::Decoder::with_buffer(data)?, plain)
 }
 
 fn deflate_lz4(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -173,7 +179,7 @@ fn deflate_lz4(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
 }
 
 /// Takes only what Kafka's Java client can read: one frame of independent blocks.
-fn inflate_lz4(data: &[u8]) -> io::Result<Vec<u8>> {
+fn inflate_lz4(data: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
     let Some([flags, ..]) = data.strip_prefix(&LZ4_MAGIC) else {
         return Err(io::Error::other("not an LZ4 frame"));
     };
@@ -181,8 +187,8 @@ fn inflate_lz4(data: &[u8]) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("linked blocks are not supported"));
     }
     let mut input = Whole(data);
-    let plain = read_bounded(FrameDecoder::new(&mut input))?;
-    if input.0.is_empty() { Ok(plain) } else { Err(io::Error::other("bytes follow the frame")) }
+    read_bounded(FrameDecoder::new(&mut input), plain)?;
+    if input.0.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow the frame")) }
 }
 
 /// Input whose end is an error. The LZ4 decoder takes a plain end of input for a frame's end mark.
@@ -210,11 +216,9 @@ fn deflate_snappy(plain: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
 }
 
 /// Takes one raw block, as librdkafka writes, or snappy-java's stream of blocks.
-fn inflate_snappy(data: &[u8]) -> io::Result<Vec<u8>> {
-    let mut plain = Vec::new();
+fn inflate_snappy(data: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
     if !data.starts_with(&XERIAL_HEADER[..XERIAL_MAGIC_BYTES]) {
-        inflate_snappy_block(data, &mut plain)?;
-        return Ok(plain);
+        return inflate_snappy_block(data, plain);
     }
     let cut_short = || io::Error::other("a block is cut short");
     let mut rest = data.get(XERIAL_HEADER.len()..).ok_or_else(cut_short)?;
@@ -222,9 +226,9 @@ fn inflate_snappy(data: &[u8]) -> io::Result<Vec<u8>> {
         let (length, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
         rest = after;
         let block = rest.split_off(..u32::from_be_bytes(*length) as usize).ok_or_else(cut_short)?;
-        inflate_snappy_block(block, &mut plain)?;
+        inflate_snappy_block(block, plain)?;
     }
-    Ok(plain)
+    Ok(())
 }
 
 fn inflate_snappy_block(block: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {

@@ -138,7 +138,7 @@ impl Batch {
     }
 
     /// Why those of its offsets that hold no record hold none.
-    pub fn gap_kind(&self) -> GapKind {
+    fn gap_kind(&self) -> GapKind {
         let bits = u16::from_be_bytes(field(&self.bytes, at::ATTRIBUTES)) & KIND_BITS;
         let others = [GapKind::Marker, GapKind::Aborted, GapKind::Absent];
         others.into_iter().find(|kind| kind.attributes() == bits).unwrap_or_default()

@@ -55,7 +55,7 @@ const LOG_APPEND_TIME_BIT: u16 = 1 << 3;
 const TRANSACTIONAL_BIT: u16 = 1 << 4;
 const CONTROL_BIT: u16 = 1 << 5;
 
-/// One of a record's headers. Order and repeated keys are kept.
+/// One of a record's headers. Order and repeated keys are kept. Kafka's format fixes its fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     /// The header's name.

@@ -97,10 +97,7 @@ fn operation_parser() -> impl TypedValueParser<Value = Operation> {
         "cluster-action",
         "all",
     ];
-    PossibleValuesParser::new(NAMES).try_map(|name| {
-        let name = format!("OPERATION_{}", name.to_uppercase().replace('-', "_"));
-        Operation::from_str_name(&name).ok_or("it is not an operation")
-    })
+    PossibleValuesParser::new(NAMES).try_map(|name| name.parse::<Operation>())
 }
 
 impl Rights {
@@ -122,14 +119,10 @@ impl Rights {
                     let advice = "'*' works only alone; for the start of a name, use --prefix";
                     return Err(Failure::usage(format!("no topic is called {name:?}: {advice}")));
                 }
-                acls.extend(self.operation.iter().map(|&operation| asof_client::Acl {
-                    user: self.name.clone(),
-                    resource_type: kind.into(),
-                    name: name.clone(),
-                    prefix: self.prefix && kind != ResourceType::Cluster,
-                    operation: operation.into(),
-                    deny,
-                    host: self.host.map(|host| host.to_string()).unwrap_or_default(),
+                acls.extend(self.operation.iter().map(|&operation| {
+                    let mut acl = asof_client::Acl::allow(&self.name, operation, kind, name);
+                    (acl.deny, acl.host) = (deny, self.host.map(|host| host.to_string()));
+                    acl.prefix(self.prefix && kind != ResourceType::Cluster)
                 }));
             }
         }
@@ -184,11 +177,11 @@ fn list(output: &mut Output, acls: &[asof_client::Acl], json: bool) -> io::Resul
             output.json(&json!({
                 "user": acl.user,
                 "effect": effect(acl),
-                "operation": acl.operation().name(),
-                "resource": acl.resource_type().name(),
+                "operation": acl.operation.to_string(),
+                "resource": acl.resource_type.to_string(),
                 "name": Some(&acl.name).filter(|name| !name.is_empty()),
                 "prefix": acl.prefix,
-                "host": Some(&acl.host).filter(|host| !host.is_empty()),
+                "host": acl.host,
             }))
         });
     }
@@ -198,8 +191,8 @@ fn list(output: &mut Output, acls: &[asof_client::Acl], json: bool) -> io::Resul
     }
     let rows = acls.iter().map(|acl| {
         let name = if acl.prefix { format!("{} (prefix)", acl.name) } else { acl.name.clone() };
-        let host = if acl.host.is_empty() { "*" } else { &acl.host }.to_owned();
-        let (operation, resource) = (acl.operation().name(), acl.resource_type().name());
+        let host = acl.host.as_deref().unwrap_or("*").to_owned();
+        let (operation, resource) = (acl.operation.to_string(), acl.resource_type.to_string());
         [acl.user.clone(), effect(acl).into(), operation, resource, name, host]
     });
     output.table(["USER", "EFFECT", "OPERATION", "RESOURCE", "NAME", "HOST"], rows)

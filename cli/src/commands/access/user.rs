@@ -146,9 +146,8 @@ impl User {
                 print(|output| list(output, &rows, connection.json))
             }
             Self::Quota { name, write, read, connection } => {
-                let user = name.clone();
-                let quota =
-                    Quota { user, write_bytes_per_second: write, read_bytes_per_second: read };
+                let mut quota = Quota::new(&name);
+                (quota.write_bytes_per_second, quota.read_bytes_per_second) = (write, read);
                 connection.client()?.set_quota(&quota).await?;
                 done(&connection, &name, "Set the quota of")
             }

@@ -284,15 +284,10 @@ async fn restore_groups<'a>(
     manifest: &Manifest,
     topics: impl Iterator<Item = &'a Topic>,
 ) -> Result<(), Failure> {
-    let ids: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic.id)).collect();
+    let topics: BTreeMap<_, _> = topics.map(|topic| (&topic.name, topic)).collect();
     let pointer = |saved: &SavedPointer| {
-        Some(Pointer {
-            topic_id: *ids.get(&saved.topic)?,
-            topic: saved.topic.clone(),
-            partition: saved.partition,
-            offset: Offset(saved.offset),
-            metadata: saved.metadata.clone(),
-        })
+        let topic = topics.get(&saved.topic)?;
+        Some(Pointer::new(topic, saved.partition, Offset(saved.offset)).metadata(&saved.metadata))
     };
     for group in &manifest.groups {
         let pointers: Vec<_> = group.pointers.iter().filter_map(pointer).collect();

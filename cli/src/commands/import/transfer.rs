@@ -172,14 +172,8 @@ impl Transfer {
         let copies: BTreeMap<_, _> = self.partitions.iter().map(|it| (it.place(), it)).collect();
         let pointers = group.positions.into_iter().filter_map(|at| {
             let copy = copies.get(&(at.topic.as_str(), at.partition)).copied()?;
-            let (topic_id, offset) = (copy.topic.id, at.offset.min(copy.end));
-            Some(Pointer {
-                topic: copy.topic.name.clone(),
-                topic_id,
-                partition: at.partition,
-                offset,
-                metadata: at.metadata,
-            })
+            let pointer = Pointer::new(&copy.topic, at.partition, at.offset.min(copy.end));
+            Some(pointer.metadata(at.metadata))
         });
         let (name, pointers) = (&group.name, pointers.collect::<Vec<_>>());
         let in_use =

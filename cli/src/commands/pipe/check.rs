@@ -120,10 +120,10 @@ impl Tally {
 impl Check<'_> {
     /// `None` for a decision that is not this pipe's to check.
     async fn replay(&self, decision: &Decision) -> Result<Option<Finding>, Failure> {
-        let Decision { kind, window, time_ms, .. } = decision;
+        let Decision { kind, window, timestamp, .. } = decision;
         if !matches!(kind, DecisionKind::Processed | DecisionKind::GaveUp)
             || window.topic_id != self.input.id
-            || self.pipe.since.is_some_and(|since| *time_ms < since.as_millisecond())
+            || self.pipe.since.is_some_and(|since| *timestamp < since.as_millisecond())
         {
             return Ok(None);
         }

@@ -292,7 +292,7 @@ impl Report {
                     }
                 };
                 match outcome {
-                    Outcome::Committed { partition, offset } if troubled.is_empty() => {
+                    Outcome::Committed { partition, offset, .. } if troubled.is_empty() => {
                         self.add(line, Fate::Committed { partition, offset });
                     }
                     outcome => troubled.push((line, outcome)),
@@ -314,7 +314,9 @@ impl Report {
         let mut run_of_each = run_of_each.into_iter();
         for (line, outcome) in troubled {
             let fate = match outcome {
-                Outcome::Committed { partition, offset } => Fate::Committed { partition, offset },
+                Outcome::Committed { partition, offset, .. } => {
+                    Fate::Committed { partition, offset }
+                }
                 Outcome::Refused(refusal) => Fate::Refused(refusal),
                 Outcome::Unknown(token) => {
                     let run = run_of_each.next().expect("every token is in a run");

@@ -131,7 +131,7 @@ impl Topic {
                 let mut change = reset.into_iter().fold(TopicChange::default(), TopicChange::reset);
                 change = partitions.into_iter().fold(change, TopicChange::partitions);
                 change = settings.into_iter().fold(change, |it, (key, value)| it.set(key, value));
-                let topic = client.change_topic(&name, change).await?;
+                let topic = client.alter_topic(&name, change).await?;
                 announce("Altered", &topic, &connection)
             }
             Self::Trim(trim) => trim.run().await,

@@ -17,7 +17,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::{
     Outcome, Receipt, Refusal, Settlement, Token,
-    client::Server,
+    connection::Server,
     producer::{
         buffer::{Draft, Ticket},
         lane::Rules,

@@ -220,7 +220,7 @@ impl Coordinator {
         let decision = filing.decision.get_or_insert_default();
         let (group, window) = (decision.group.clone(), decision.window.clone().unwrap_or_default());
         let id = DecisionId { shard: shard_of(&group), number };
-        (decision.id, decision.time) = (Some(id), moment.wall_clock_ms);
+        (decision.id, decision.timestamp) = (Some(id), moment.wall_clock_ms);
         if self.bug == Some(Bug::MisplacedLineage) {
             decision.window =
                 Some(Span { start: window.start.saturating_sub(1), ..window.clone() });

@@ -64,7 +64,7 @@ fn node(status: &v1::NodeStatus) -> Value {
         "address": address,
         "up": up,
         "replicas": status.replicas,
-        "leaders": status.leaders,
+        "leaders": status.leads,
         "repaired": status.repaired,
         "activity": activity,
     })

@@ -32,7 +32,7 @@ pub(super) async fn show(node: Arc<Node>, caller: Caller, wanted: Wanted) -> Ans
 
 fn step(step: &v1::Step) -> Value {
     let span = |it: &v1::Span| json!({ "topic": it.topic, "partition": it.partition, "start": it.start, "end": it.end });
-    let decider = |it: &v1::Decider| json!({ "group": it.group, "worker": it.worker, "time": it.time, "gaveUp": it.gave_up });
+    let decider = |it: &v1::Decider| json!({ "group": it.group, "worker": it.worker, "time": it.timestamp, "gaveUp": it.gave_up });
     let sample = step.samples.first().and_then(|it| it.value.as_ref());
     json!({
         "parent": step.parent,

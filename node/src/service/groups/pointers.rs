@@ -223,8 +223,8 @@ impl Node {
     pub async fn delete_pointers(
         &self,
         caller: &Caller,
-        request: v1::DeleteOffsetsRequest,
-    ) -> Result<v1::DeleteOffsetsResponse, CallError> {
+        request: v1::DeletePointersRequest,
+    ) -> Result<v1::DeletePointersResponse, CallError> {
         self.authorize(caller, Operation::Delete, Resource::Group(&request.group))?;
         let deadline = Deadline::after_ms(request.timeout_ms);
         let mut pointers = named(request.partitions);
@@ -232,7 +232,7 @@ impl Node {
         let selection = Selection { group: request.group.clone(), pointers, all: false };
         let Ruling { objection, pointers } =
             self.ruling(&request.group, Call::Unset(selection), deadline).await?;
-        Ok(v1::DeleteOffsetsResponse { objection, pointers })
+        Ok(v1::DeletePointersResponse { objection, pointers })
     }
 
     /// Moves the pointers of a group that has no members, either way: all of them or none.

@@ -235,10 +235,11 @@ impl Walk<'_> {
             Ok(decision) if self.may(Operation::Read, Resource::Group(&decision.group)) => {
                 self.shown.insert(id, self.steps.len() as u32);
                 let gave_up = decision.kind() == DecisionKind::GaveUp;
-                let v1::Decision { group, worker, principal, time, reason, window, reads, .. } =
-                    decision;
+                let v1::Decision {
+                    group, worker, principal, timestamp, reason, window, reads, ..
+                } = decision;
                 let gave_up = gave_up.then_some(reason);
-                step.decider = Some(v1::Decider { group, worker, principal, time, gave_up });
+                step.decider = Some(v1::Decider { group, worker, principal, timestamp, gave_up });
                 return window.into_iter().chain(reads).collect();
             }
             Ok(_) => (step.cause, step.decision_id) = (Cause::GroupHidden.into(), None),

@@ -1,8 +1,10 @@
 //! Users, ACLs and quotas. Invariant: every request here is safe to send twice.
 
-use asof_proto::v1;
-pub use asof_proto::v1::{Acl, Operation, Quota, ResourceType, User};
+mod types;
 
+use asof_proto::v1;
+
+pub use self::types::{Acl, Operation, Quota, ResourceType, User};
 use crate::{Client, Error};
 
 impl Client {
@@ -41,13 +43,14 @@ impl Client {
         let listed = self.ask(self.plan().prompt(), |connection, timeout_ms| async move {
             connection.access().list_users(v1::ListUsersRequest { timeout_ms }).await
         });
-        Ok(listed.await?.0.into_inner().users)
+        Ok(listed.await?.0.into_inner().users.into_iter().map(User::from_wire).collect())
     }
 
     /// Adds ACLs, all or none. One that exists already is no error.
     pub async fn create_acls(&self, acls: &[Acl]) -> Result<(), Error> {
         let created = self.change(|connection, timeout_ms| {
-            let request = v1::CreateAclsRequest { acls: acls.to_vec(), timeout_ms };
+            let acls = acls.iter().map(Acl::to_wire).collect();
+            let request = v1::CreateAclsRequest { acls, timeout_ms };
             async move { connection.access().create_acls(request).await }
         });
         created.await.map(drop)
@@ -56,10 +59,11 @@ impl Client {
     /// Removes exactly these ACLs, and returns those that existed when the last attempt was made.
     pub async fn delete_acls(&self, acls: &[Acl]) -> Result<Vec<Acl>, Error> {
         let deleted = self.change(|connection, timeout_ms| {
-            let request = v1::DeleteAclsRequest { acls: acls.to_vec(), timeout_ms };
+            let acls = acls.iter().map(Acl::to_wire).collect();
+            let request = v1::DeleteAclsRequest { acls, timeout_ms };
             async move { connection.access().delete_acls(request).await }
         });
-        Ok(deleted.await?.into_inner().deleted)
+        Ok(deleted.await?.into_inner().deleted.into_iter().map(Acl::from_wire).collect())
     }
 
     /// Every ACL, in order of user.
@@ -67,13 +71,13 @@ impl Client {
         let listed = self.ask(self.plan().prompt(), |connection, timeout_ms| async move {
             connection.access().list_acls(v1::ListAclsRequest { timeout_ms }).await
         });
-        Ok(listed.await?.0.into_inner().acls)
+        Ok(listed.await?.0.into_inner().acls.into_iter().map(Acl::from_wire).collect())
     }
 
     /// Sets a user's rates. One that is absent stays as it is, and 0 removes it.
     pub async fn set_quota(&self, quota: &Quota) -> Result<(), Error> {
         let set = self.change(|connection, timeout_ms| {
-            let request = v1::SetQuotaRequest { quota: Some(quota.clone()), timeout_ms };
+            let request = v1::SetQuotaRequest { quota: Some(quota.to_wire()), timeout_ms };
             async move { connection.access().set_quota(request).await }
         });
         set.await.map(drop)
@@ -84,6 +88,6 @@ impl Client {
         let listed = self.ask(self.plan().prompt(), |connection, timeout_ms| async move {
             connection.access().list_quotas(v1::ListQuotasRequest { timeout_ms }).await
         });
-        Ok(listed.await?.0.into_inner().quotas)
+        Ok(listed.await?.0.into_inner().quotas.into_iter().map(Quota::from_wire).collect())
     }
 }

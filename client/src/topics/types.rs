@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use asof_proto::{NodeId, Offset, TopicId, v1};
+use asof_proto::{NodeId, TopicId, v1};
 
 /// A topic to create.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -140,47 +140,6 @@ impl TopicDescription {
         Self {
             topic: Topic::from_wire(response.topic.unwrap_or_default()),
             routes: response.routes.into_iter().map(route).collect(),
-        }
-    }
-}
-
-/// Where a partition starts and ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PartitionOffsets {
-    /// The partition.
-    pub partition: u32,
-    /// The first record's offset.
-    pub start: Offset,
-    /// The offset that the next record gets. Exact, unless the partition is
-    /// frozen: then it is the last end known to be committed.
-    pub end: Offset,
-    /// The leader, confirmed by a quorum. `None` if the partition is frozen.
-    pub leader: Option<NodeId>,
-    /// How many committed records are not yet known to be in their audit trail. `None` if the
-    /// partition is frozen.
-    pub audit_lag: Option<u64>,
-    /// None of those is before this offset. `None` if the partition is frozen.
-    pub audited_before: Option<Offset>,
-    /// The current [claim](crate::Client::claim). `None` if there is none, or the partition is frozen.
-    pub claim: Option<u64>,
-}
-
-impl PartitionOffsets {
-    /// Whether no node that answered has a leader with a quorum.
-    pub fn is_frozen(&self) -> bool {
-        self.leader.is_none()
-    }
-
-    pub(crate) fn from_wire(offsets: v1::PartitionOffsets) -> Self {
-        Self {
-            partition: offsets.partition,
-            start: Offset(offsets.start),
-            end: Offset(offsets.end),
-            leader: offsets.leader.map(NodeId),
-            audit_lag: offsets.audit_lag,
-            audited_before: offsets.audited_before.map(Offset),
-            claim: offsets.claim,
         }
     }
 }

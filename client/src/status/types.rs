@@ -16,8 +16,7 @@ pub struct ClusterStatus {
     pub nodes: Vec<NodeStatus>,
     /// The group that says which topics exist.
     pub metadata: PartitionStatus,
-    /// Those that are frozen or have a replica that is not current; from
-    /// [`Client::full_status`](crate::Client::full_status), all of them.
+    /// Those that are frozen or have a replica that is not current.
     pub partitions: Vec<PartitionStatus>,
     /// How many topics there are.
     pub topic_count: u32,
@@ -54,7 +53,7 @@ pub struct NodeStatus {
     /// How many replicas it holds.
     pub replicas: u32,
     /// How many of them lead.
-    pub leaders: u32,
+    pub leads: u32,
     /// File and directory syncs since it started.
     pub syncs: u64,
     /// Entries mended from peers since it started.
@@ -141,7 +140,7 @@ pub struct NodeVerification {
 }
 
 impl ClusterStatus {
-    pub(crate) fn from_wire(status: v1::StatusResponse) -> Self {
+    pub(super) fn from_wire(status: v1::StatusResponse) -> Self {
         let lag =
             |v1::AuditLag { topic, partition, records }| AuditLag { topic, partition, records };
         Self {
@@ -166,7 +165,7 @@ impl NodeStatus {
             address: Some(node.address).filter(|address| !address.is_empty()),
             up: node.up,
             replicas: status.replicas,
-            leaders: status.leaders,
+            leads: status.leads,
             syncs: status.syncs,
             repaired: status.repaired,
             journal_bytes: status.journal_bytes,
@@ -206,7 +205,7 @@ impl ReplicaStatus {
 }
 
 impl NodeVerification {
-    pub(crate) fn from_wire(report: v1::NodeVerification) -> Self {
+    pub(super) fn from_wire(report: v1::NodeVerification) -> Self {
         let v1::NodeVerification { node, checked_bytes, repaired, problems, done } = report;
         Self { node: NodeId(node), checked_bytes, repaired, problems, done }
     }
