@@ -1,18 +1,25 @@
 //! NATS JetStream, through its own client. A partition is a stream, a record is a message,
 //! and an offset is one less than a sequence.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    future::ready,
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use async_nats::{
     Subject,
     jetstream::{
-        Context, ContextBuilder,
+        Context, ContextBuilder, ErrorCode,
         consumer::{DeliverPolicy, pull::OrderedConfig},
+        context::{DeleteStreamErrorKind, PublishAckFuture, PublishErrorKind},
         message::PublishMessage,
         stream::{Config, Info, StorageType},
     },
 };
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{sleep, timeout};
 
@@ -23,6 +30,7 @@ use crate::load::{Burst, PATIENCE, Shape, Shared, Source};
 const MAX_PENDING: u32 = 5_000;
 /// A cluster without a leader does not answer requests, so they are soon made again.
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(2);
+const SLOW_ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 const ADMIN_CONCURRENCY: usize = 16;
 
 #[derive(Clone)]
@@ -30,6 +38,30 @@ pub struct Nats(Arc<[String]>);
 
 fn stream_name(topic: &str, partition: u32) -> String {
     format!("{topic}-{partition}")
+}
+
+fn is_before(offset: &Result<u64>, sequence: u64) -> bool {
+    offset.as_ref().is_ok_and(|offset| offset + 1 < sequence)
+}
+
+/// Where a message was stored. One that found nobody listening was not, and is sent again: a stream
+/// has no listener during an election, nor until word of its leader has reached the other servers.
+async fn sequence(
+    context: &Context,
+    subject: &Subject,
+    value: Bytes,
+    first: PublishAckFuture,
+) -> Result<u64> {
+    let (mut answer, mut refused) = (first.await, None::<Instant>);
+    while answer.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::StreamNotFound) {
+        match refused {
+            None => refused = Some(Instant::now()),
+            Some(since) if since.elapsed() < PATIENCE => sleep(BACKOFF).await,
+            Some(_) => break,
+        }
+        answer = context.publish(subject.clone(), value.clone()).await?.await;
+    }
+    Ok(answer?.sequence)
 }
 
 impl Nats {
@@ -64,10 +96,22 @@ impl Nats {
     }
 
     pub async fn delete(&self, topic: &str, partitions: u32) -> Result<()> {
-        let context = &self.connect(0, PATIENCE).await?;
-        let delete = |partition| async move {
-            context.delete_stream(stream_name(topic, partition)).await?;
-            Ok(())
+        let context = &self.connect(0, SLOW_ADMIN_TIMEOUT).await?;
+        let delete = |partition| {
+            persist(move || async move {
+                let Err(error) = context.delete_stream(stream_name(topic, partition)).await else {
+                    return Ok(());
+                };
+                match error.kind() {
+                    // An earlier attempt may have done it.
+                    DeleteStreamErrorKind::JetStream(it)
+                        if it.error_code() == ErrorCode::STREAM_NOT_FOUND =>
+                    {
+                        Ok(())
+                    }
+                    _ => Err(anyhow::Error::from(error)),
+                }
+            })
         };
         stream::iter(0..partitions).map(Ok).try_for_each_concurrent(ADMIN_CONCURRENCY, delete).await
     }
@@ -101,15 +145,15 @@ impl Nats {
         let subjects: &Vec<Subject> = &subjects.collect();
         let send = |burst: Burst| async move {
             let mut answers = Vec::with_capacity(payload.batch_records as usize);
+            let subject = &subjects[burst.partition as usize];
             for record in &burst.content(payload).records {
-                let subject = subjects[burst.partition as usize].clone();
                 let value = record.value.clone().unwrap_or_default();
-                answers.push(context.publish(subject, value).await?);
+                answers.push((context.publish(subject.clone(), value.clone()).await?, value));
             }
             Ok(async move {
                 let mut end = 0;
-                for answer in answers {
-                    end = answer.await?.sequence.max(end);
+                for (answer, value) in answers {
+                    end = sequence(context, subject, value, answer).await?.max(end);
                 }
                 Ok(end)
             })
@@ -152,7 +196,7 @@ impl Nats {
     /// With ordered consumers, the lightest kind: unreplicated, in memory, and unacknowledged.
     pub async fn consume(&self, topic: &str, partitions: Range<u32>, to: &Shared) -> Result<()> {
         let number = partitions.start as usize / partitions.len().max(1);
-        let context = &self.connect(number, ADMIN_TIMEOUT * 5).await?;
+        let context = &self.connect(number, SLOW_ADMIN_TIMEOUT).await?;
         let read = |partition: u32| async move {
             let start_sequence = to.ledger.lock().position(partition) + 1;
             let deliver_policy = DeliverPolicy::ByStartSequence { start_sequence };
@@ -164,6 +208,10 @@ impl Nats {
             let offsets = persist(open).await?.map(|message| {
                 Ok(message?.info().map_err(|error| anyhow!(error))?.stream_sequence - 1)
             });
+            // If its first pull finds nobody listening, the client makes the consumer again, from the
+            // stream's start. A server whose replica lags also begins before what was asked for.
+            let offsets =
+                offsets.skip_while(move |offset| ready(is_before(offset, start_sequence)));
             tally(offsets, partition, to).await
         };
         together(partitions.map(read)).await
