@@ -1,8 +1,8 @@
-//! The flags of `run`. Invariant: whatever changes a figure's meaning is in [`Settings`].
+//! The flags. Invariant: whatever changes the meaning of a figure of `run` is in [`Settings`].
 
 use std::{
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use clap::{Args, value_parser};
@@ -13,12 +13,59 @@ use crate::{
     system::{System, Workload},
 };
 
-/// What to run, and where.
+/// Which Asof is measured, and where.
+#[derive(Args)]
+pub struct Site {
+    /// Where results go [default: bench/runs/TIME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The Asof binary [default: the one beside this program]
+    #[arg(long, visible_alias = "binary", value_name = "PATH")]
+    pub asof: Option<PathBuf>,
+    /// A directory on the disk to measure [default: --out]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Leave each cluster's data directories behind
+    #[arg(long)]
+    pub keep_data: bool,
+}
+
+impl Site {
+    pub fn out(&self) -> PathBuf {
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        self.out.clone().unwrap_or_else(|| in_repository("bench/runs").join(time.replace(':', "")))
+    }
+}
+
+/// Where the other servers are installed.
+#[derive(Args, Clone, Default)]
+pub struct Peers {
+    /// The directory of Kafka's jars
+    #[arg(long, value_name = "DIR", default_value_os_t = in_repository("interop/.build/jars"))]
+    pub kafka_jars: PathBuf,
+    /// The NATS server
+    #[arg(long, value_name = "PATH", default_value_os_t = in_repository("bench/.build/nats-server"))]
+    pub nats: PathBuf,
+}
+
+/// The flags of `soak`.
+#[derive(Args)]
+pub struct Soak {
+    /// How long the load lasts. The first five minutes are not judged
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(8..))]
+    pub minutes: u32,
+    /// Multiplies every rate of the load
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = factor)]
+    pub scale: f64,
+    #[command(flatten)]
+    pub site: Site,
+}
+
+/// The flags of `run`.
 #[derive(Args)]
 pub struct Options {
-    /// Where results go. A directory that has some is resumed [default: bench/runs/TIME]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub site: Site,
     /// The systems to run [default: all six, and with --set the two that it changes]
     #[arg(long, value_delimiter = ',')]
     pub systems: Vec<System>,
@@ -28,21 +75,8 @@ pub struct Options {
     /// How many times each system is started and measured
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub repeats: u32,
-    /// The Asof binary [default: the one beside this program]
-    #[arg(long, value_name = "PATH")]
-    pub asof: Option<PathBuf>,
-    /// The directory of Kafka's jars
-    #[arg(long, value_name = "DIR", default_value_os_t = in_repository("interop/.build/jars"))]
-    pub kafka_jars: PathBuf,
-    /// The NATS server
-    #[arg(long, value_name = "PATH", default_value_os_t = in_repository("bench/.build/nats-server"))]
-    pub nats: PathBuf,
-    /// A directory on the disk to measure [default: --out]
-    #[arg(long, value_name = "DIR")]
-    pub data: Option<PathBuf>,
-    /// Leave each cluster's data directories behind
-    #[arg(long)]
-    pub keep_data: bool,
+    #[command(flatten)]
+    pub peers: Peers,
     /// Start this shell command with each measured interval, and wait for it afterwards. It gets
     /// PIDS (the servers', with commas), GENERATOR (a pid), DURATION (seconds), LABEL and DATA
     #[arg(long, value_name = "COMMAND")]
@@ -110,7 +144,7 @@ impl Settings {
     }
 }
 
-pub fn in_repository(path: &str) -> PathBuf {
+fn in_repository(path: &str) -> PathBuf {
     let bench = Path::new(env!("CARGO_MANIFEST_DIR"));
     bench.parent().unwrap_or(bench).join(path)
 }
@@ -118,6 +152,11 @@ pub fn in_repository(path: &str) -> PathBuf {
 fn seconds(text: &str) -> Result<f64, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
     seconds.ok_or("expected a number of seconds from 0.1 to 86400")
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    let factor = text.parse().ok().filter(|factor| (0.1..=100.0).contains(factor));
+    factor.ok_or("expected a number from 0.1 to 100")
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

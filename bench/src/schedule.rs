@@ -1,17 +1,17 @@
 //! Which cluster runs what, and when.
 //!
 //! Invariant: one cluster runs at a time, and no job that has a result is run again. A pair's
-//! rate comes from each system's first peak, so that it is the same in every repeat.
+//! rate comes from each system's first peak, so that it is the same in every repeat. A job that
+//! fails costs only its own result.
 
-use std::{fs, time::Instant, time::SystemTime};
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use asof_local::disk;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::{
     cluster::Programs,
-    options::{Options, in_repository},
+    options::Options,
     report,
     results::{Job, Results, Row, Values},
     system::{Server, System, Workload},
@@ -28,7 +28,7 @@ struct Schedule<'a> {
     failed: Vec<(u32, Job)>,
     began: Instant,
     /// The warm Kafka cluster, between its turns.
-    parked: Option<Session<'a>>,
+    warm: Option<Session<'a>>,
 }
 
 pub async fn run(options: &Options) -> Result<()> {
@@ -42,18 +42,14 @@ pub async fn run(options: &Options) -> Result<()> {
         workloads = chosen(&workloads);
     }
 
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
-    let out = options.out.clone().unwrap_or_else(|| in_repository("bench/runs").join(time));
-    let data = options.data.as_ref().unwrap_or(&out);
-    fs::create_dir_all(data).with_context(|| format!("cannot create {}", data.display()))?;
-    ensure!(!disk::is_in_memory(data), "{} is in memory: name a disk with --data", data.display());
-    let programs = Programs::new(options, data, &out.join("logs"))?;
+    let out = options.site.out();
+    let programs = Programs::new(&options.site, &out, &options.peers, &options.settings.kafka_set)?;
     let results = Results::open(&out, &options.settings, programs.facts(&systems)?)?;
     eprintln!("Results go to {}", out.display());
 
     let (failed, began) = (Vec::new(), Instant::now());
     let mut schedule =
-        Schedule { options, programs, systems, workloads, results, failed, began, parked: None };
+        Schedule { options, programs, systems, workloads, results, failed, began, warm: None };
     schedule.run().await?;
     report::write(&schedule.results)?;
     let failures = schedule.failed.len();
@@ -78,7 +74,7 @@ impl<'a> Schedule<'a> {
             if repeat % 2 == 0 {
                 order.reverse();
             }
-            // The second pass has what waited for a rival's peak, or followed a failure.
+            // The second pass has what waited for a rival's peak, or for a cluster that starts.
             for &system in order.iter().chain(&order) {
                 let jobs = self.jobs(system, false).into_iter();
                 let (warm, fresh) = jobs.partition(is_for_warm_jvm);
@@ -86,7 +82,7 @@ impl<'a> Schedule<'a> {
                 self.session(repeat, fresh).await?;
             }
         }
-        self.parked = None;
+        self.warm = None;
         for system in self.systems.clone() {
             for job in self.jobs(system, true) {
                 self.session(1, vec![job]).await?;
@@ -115,9 +111,13 @@ impl<'a> Schedule<'a> {
     }
 
     async fn open(&mut self, job: &Job) -> Result<Session<'a>> {
-        if let Some(mut session) = self.parked.take_if(|_| is_for_warm_jvm(job)) {
-            session.wake().await?;
-            return Ok(session);
+        if let Some(mut warm) = self.warm.take() {
+            let is_wanted = is_for_warm_jvm(job);
+            match if is_wanted { warm.wake().await } else { warm.park().await } {
+                Ok(()) if is_wanted => return Ok(warm),
+                Ok(()) => self.warm = Some(warm),
+                Err(error) => eprintln!("The warm Kafka is given up: {error:#}"),
+            }
         }
         let mut session = Session::start(self.options, &self.programs, job).await?;
         if is_for_warm_jvm(job) {
@@ -126,9 +126,10 @@ impl<'a> Schedule<'a> {
         Ok(session)
     }
 
-    /// Runs on one cluster those of `jobs` that are due. A failure ends the cluster.
+    /// Runs on one cluster those of `jobs` that are due. After a failure the rest get a new one,
+    /// unless it is the warm Kafka and can be cleared.
     async fn session(&mut self, repeat: u32, jobs: Vec<Job>) -> Result<()> {
-        let (mut session, is_kept) = (None, jobs.iter().any(is_for_warm_jvm));
+        let (mut running, is_kept) = (None, jobs.iter().any(is_for_warm_jvm));
         for job in jobs {
             let rate = self.options.settings.rate.map(f64::from).or(rate(&self.results, &job));
             if self.results.has(repeat, &job)
@@ -137,35 +138,43 @@ impl<'a> Schedule<'a> {
             {
                 continue;
             }
-            let outcome = async {
-                let session = match &mut session {
-                    Some(session) => session,
-                    None => session.insert(self.open(&job).await?),
-                };
-                session.run(&job, rate.unwrap_or_default()).await
+            let mut session = match running.take() {
+                Some(session) => session,
+                None => match self.open(&job).await {
+                    Ok(session) => session,
+                    Err(error) => return self.record(repeat, job, Err(error)),
+                },
             };
-            let outcome = outcome.await;
-            let heading =
-                format!("[{:4}s] {repeat} {}", self.began.elapsed().as_secs(), job.label());
-            match outcome {
-                Ok(all) => {
-                    all.iter().for_each(|values| eprintln!("{heading}: {}", report::line(values)));
-                    let row = |values| Row { repeat, job: job.clone(), values, failure: None };
-                    self.results.add(all.into_iter().map(row).collect())?;
-                }
-                Err(error) => {
-                    eprintln!("{heading} FAILED: {error:#}");
-                    self.failed.push((repeat, job.clone()));
-                    let (values, failure) = (Values::new(), Some(format!("{error:#}")));
-                    return self.results.add(vec![Row { repeat, job, values, failure }]);
-                }
+            let outcome = session.run(&job, rate.unwrap_or_default()).await;
+            let is_sound = outcome.is_ok();
+            self.record(repeat, job, outcome)?;
+            if is_sound || (is_kept && session.clear().await.is_ok()) {
+                running = Some(session);
             }
         }
-        if let Some(mut session) = session.filter(|_| is_kept) {
-            session.park().await.context("cannot put Kafka aside")?;
-            self.parked = Some(session);
+        if let Some(mut session) = running.filter(|_| is_kept)
+            && session.clear().await.is_ok()
+        {
+            self.warm = Some(session);
         }
         Ok(())
+    }
+
+    fn record(&mut self, repeat: u32, job: Job, outcome: Result<Vec<Values>>) -> Result<()> {
+        let heading = format!("[{:4}s] {repeat} {}", self.began.elapsed().as_secs(), job.label());
+        match outcome {
+            Ok(all) => {
+                all.iter().for_each(|values| eprintln!("{heading}: {}", report::line(values)));
+                let row = |values| Row { repeat, job: job.clone(), values, failure: None };
+                self.results.add(all.into_iter().map(row).collect())
+            }
+            Err(error) => {
+                eprintln!("{heading} FAILED: {error:#}");
+                self.failed.push((repeat, job.clone()));
+                let (values, failure) = (Values::new(), Some(format!("{error:#}")));
+                self.results.add(vec![Row { repeat, job, values, failure }])
+            }
+        }
     }
 }
 

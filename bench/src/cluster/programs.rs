@@ -11,12 +11,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use asof_local::Port;
+use asof_local::{Port, disk};
 use tempfile::TempDir;
 
 use super::{Addresses, Cluster, NODES, Node, usage};
 use crate::{
-    options::Options,
+    options::{Peers, Site},
     system::{Server, System},
 };
 
@@ -49,8 +49,7 @@ add.partitions.to.txn.retry.backoff.ms=2
 
 pub struct Programs {
     asof: PathBuf,
-    kafka_jars: PathBuf,
-    nats: PathBuf,
+    peers: Peers,
     kafka_set: String,
     data: PathBuf,
     logs: PathBuf,
@@ -62,17 +61,29 @@ pub struct Programs {
 type Plan = (Addresses, Vec<Vec<OsString>>, Box<dyn Send>);
 
 impl Programs {
-    pub fn new(options: &Options, data: &Path, logs: &Path) -> Result<Self> {
-        fs::create_dir_all(logs)?;
+    pub fn new(
+        site: &Site,
+        out: &Path,
+        peers: &Peers,
+        kafka_set: &[(String, String)],
+    ) -> Result<Self> {
+        let (data, logs) = (site.data.as_deref().unwrap_or(out), out.join("logs"));
+        for dir in [data, logs.as_path()] {
+            fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        }
+        ensure!(
+            !disk::is_in_memory(data),
+            "{} is in memory: name a disk with --data",
+            data.display()
+        );
         let line = |(key, value): &(String, String)| format!("{key}={value}\n");
         Ok(Self {
-            asof: options.asof.clone().unwrap_or(env::current_exe()?.with_file_name("asof")),
-            kafka_jars: options.kafka_jars.clone(),
-            nats: options.nats.clone(),
-            kafka_set: options.settings.kafka_set.iter().map(line).collect(),
+            asof: site.asof.clone().unwrap_or(env::current_exe()?.with_file_name("asof")),
+            peers: peers.clone(),
+            kafka_set: kafka_set.iter().map(line).collect(),
             data: data.canonicalize()?,
-            logs: logs.into(),
-            keep_data: options.keep_data,
+            logs,
+            keep_data: site.keep_data,
             formatted: TempDir::with_prefix_in("formatted-", data)?,
         })
     }
@@ -88,9 +99,9 @@ impl Programs {
                     let version = version(&self.asof)?;
                     format!("{version}, CRC-32C {:08x}", crc32c::crc32c(&fs::read(&self.asof)?))
                 }
-                Server::Nats => version(&self.nats)?,
+                Server::Nats => version(&self.peers.nats)?,
                 Server::Kafka => {
-                    let jars = fs::read_dir(&self.kafka_jars).into_iter().flatten().flatten();
+                    let jars = fs::read_dir(&self.peers.kafka_jars).into_iter().flatten().flatten();
                     let mut names = jars.filter_map(|jar| jar.file_name().into_string().ok());
                     let jar = names.find(|name| name.starts_with("kafka_2"));
                     let jar = jar.context("--kafka-jars has no Kafka: bench/run installs it")?;
@@ -173,7 +184,7 @@ impl Programs {
         let mut command =
             vec!["java".into(), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn".into()];
         command.extend(flags.iter().map(OsString::from));
-        command.extend(["-cp".into(), self.kafka_jars.join("*").into()]);
+        command.extend(["-cp".into(), self.peers.kafka_jars.join("*").into()]);
         command.extend(words.iter().map(OsString::from).chain([file.into()]));
         command
     }
@@ -194,7 +205,7 @@ impl Programs {
             }
             let file = dir.join(format!("node-{id}.conf"));
             fs::write(&file, serde_json::to_string_pretty(&settings)?)?;
-            commands.push(vec![self.nats.clone().into(), "--config".into(), file.into()]);
+            commands.push(vec![self.peers.nats.clone().into(), "--config".into(), file.into()]);
         }
         let native = clients.iter().map(Port::to_string).collect();
         Ok((Addresses { native, ..Addresses::default() }, commands, Box::new((clients, peers))))

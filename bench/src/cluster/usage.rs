@@ -66,6 +66,10 @@ pub fn open_files(pids: &[u32]) -> Result<f64> {
     most(pids, |pid| Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.count() as f64))
 }
 
+pub fn threads(pid: u32) -> Result<f64> {
+    field(&read(&format!("{pid}/status"))?, "Threads")
+}
+
 pub fn machine() -> Result<String> {
     let processors = read("cpuinfo")?;
     Ok(format!(

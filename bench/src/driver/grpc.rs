@@ -72,8 +72,11 @@ impl Grpc {
 
     /// Takes windows, in whichever partition, until there are none left.
     pub async fn decide(&self, job: &Pipeline) -> Result<()> {
-        let worker = self.0[0].worker(&job.target, [&job.source]).max_records(job.window);
-        let mut worker = worker.until_caught_up().open().await?;
+        let mut worker = self.0[0].worker(&job.target, [&job.source]).max_records(job.window);
+        if job.records != Pipeline::ENDLESS {
+            worker = worker.until_caught_up();
+        }
+        let mut worker = worker.open().await?;
         while let Some(mut window) = worker.next().await? {
             for record in window.records().iter() {
                 let mut copy = Record::default().partition(record.partition);

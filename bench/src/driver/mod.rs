@@ -58,9 +58,14 @@ pub struct Pipeline {
     pub window: u32,
     /// How many each partition has.
     pub records: u64,
+    /// Each transaction of this many is aborted, and then made again.
+    pub abort_every: Option<u64>,
 }
 
 impl Pipeline {
+    /// The `records` of a source that is still being written to.
+    pub const ENDLESS: u64 = u64::MAX;
+
     /// A copy's key is its original's offset.
     fn key(offset: u64) -> Bytes {
         Bytes::copy_from_slice(&offset.to_be_bytes())
@@ -151,7 +156,7 @@ impl Driver {
 }
 
 /// Tries again until there is an answer or no more patience.
-async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+pub async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     let start = Instant::now();
     loop {
         match timeout(PATIENCE, attempt()).await.context("no answer came")? {

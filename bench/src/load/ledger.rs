@@ -8,6 +8,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 
+use super::PATIENCE;
+
 /// Enough for minutes at any rate that one machine reaches.
 const MAX_TIMINGS: usize = 30_000_000;
 
@@ -30,6 +32,14 @@ struct Lane {
     read: u64,
     /// How far the reader had come, and when.
     arrivals: Vec<(u64, Instant)>,
+}
+
+impl Lane {
+    /// When the record before `end` was read.
+    fn arrival(&self, end: u64) -> Option<Instant> {
+        let place = self.arrivals.partition_point(|&(reached, _)| reached < end);
+        self.arrivals.get(place).map(|&(_, at)| at)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -96,14 +106,30 @@ impl Ledger {
         ensure!(self.acks.len() < MAX_TIMINGS, "too many batches to time: run for less long");
         let (mut acknowledged, mut read) = (Histogram::new(3)?, Histogram::new(3)?);
         for ack in self.acks.iter().filter(|ack| (from..to).contains(&ack.due)) {
-            let arrivals = &self.lanes[ack.partition as usize].arrivals;
-            let arrival = arrivals.get(arrivals.partition_point(|&(end, _)| end < ack.end));
-            let (_, arrived) = arrival.context("a batch was written and never read")?;
+            let arrived = self.lanes[ack.partition as usize].arrival(ack.end);
+            let arrived = arrived.context("a batch was written and never read")?;
             acknowledged.record((ack.at - ack.due).as_micros() as u64)?;
-            read.record((*arrived - ack.due).as_micros() as u64)?;
+            read.record((arrived - ack.due).as_micros() as u64)?;
         }
         ensure!(!read.is_empty(), "no batch was due: raise the rate or the time");
         Ok([acknowledged, read])
+    }
+
+    /// Microseconds until each batch was read, for those that have been since the last call.
+    /// They are then forgotten, so that a load can last.
+    pub fn take_latencies(&mut self, now: Instant) -> Result<Histogram<u64>> {
+        let mut read = Histogram::new(3)?;
+        for ack in std::mem::take(&mut self.acks) {
+            match self.lanes[ack.partition as usize].arrival(ack.end) {
+                Some(arrived) => read.record((arrived - ack.due).as_micros() as u64)?,
+                None => self.acks.push(ack),
+            }
+        }
+        // A batch may be read before it is acknowledged.
+        for lane in &mut self.lanes {
+            lane.arrivals.retain(|&(_, at)| now - at < PATIENCE);
+        }
+        Ok(read)
     }
 }
 
@@ -127,6 +153,25 @@ mod tests {
         let [acknowledged, read] = ledger.latencies(us(100), us(999)).unwrap();
         assert_eq!((acknowledged.min(), acknowledged.max()), (250, 300));
         assert_eq!((read.len(), read.min(), read.max()), (2, 700, 800));
+    }
+
+    #[test]
+    fn a_batch_is_timed_once_when_it_is_both_read_and_acknowledged() {
+        let zero = Instant::now();
+        let us = |us| zero + Duration::from_micros(us);
+        let ack = |end| Ack { partition: 0, end, due: zero, at: zero };
+        let take = |ledger: &mut Ledger| {
+            let taken = ledger.take_latencies(us(999)).unwrap();
+            (taken.len(), taken.max())
+        };
+        let mut ledger = Ledger::new(&[0], true);
+        ledger.acknowledge(ack(1), 1);
+        assert_eq!(take(&mut ledger), (0, 0));
+        ledger.arrive(0, 0, 1, us(300)).unwrap();
+        ledger.arrive(0, 1, 2, us(500)).unwrap();
+        assert_eq!(take(&mut ledger), (1, 300));
+        ledger.acknowledge(ack(2), 1);
+        assert_eq!([take(&mut ledger), take(&mut ledger)], [(1, 500), (0, 0)]);
     }
 
     #[test]

@@ -89,6 +89,11 @@ impl Load {
         self.shared.ledger.lock()
     }
 
+    /// For a reader other than the load's own consumers.
+    pub fn shared(&self) -> Arc<Shared> {
+        self.shared.clone()
+    }
+
     /// Starts the consumers, and waits until they are ready.
     pub async fn consume(&mut self, driver: &Driver, topic: &Topic) -> Result<()> {
         let Shape { partitions, consumers, .. } = topic.shape;
@@ -110,15 +115,21 @@ impl Load {
         }
     }
 
+    /// Fails if a producer or a consumer has.
+    pub fn check(&mut self) -> Result<()> {
+        while let Some(outcome) = self.producers.try_join_next() {
+            outcome?.context("a producer failed")?;
+        }
+        while let Some(outcome) = self.consumers.try_join_next() {
+            outcome?.context("a consumer failed")?;
+        }
+        Ok(())
+    }
+
     pub async fn until(&mut self, mut is_done: impl FnMut(&Self) -> bool) -> Result<()> {
         let (mut progress, mut moved) = (0, Instant::now());
         loop {
-            while let Some(outcome) = self.producers.try_join_next() {
-                outcome?.context("a producer failed")?;
-            }
-            while let Some(outcome) = self.consumers.try_join_next() {
-                outcome?.context("a consumer failed")?;
-            }
+            self.check()?;
             if is_done(self) {
                 return Ok(());
             }
@@ -169,6 +180,11 @@ impl Drop for Load {
 }
 
 impl Topic {
+    /// One that is empty.
+    pub fn new(name: String, shape: Shape) -> Self {
+        Self { name, ends: vec![0; shape.partitions as usize], shape, loaded: Duration::ZERO }
+    }
+
     /// Writes this many batches from each producer.
     pub async fn fill(&mut self, driver: &Driver, batches: u64) -> Result<()> {
         let mut load = Load::new(&self.ends, false);

@@ -1,6 +1,6 @@
 //! The records that are sent. They are made, encoded and compressed once, before any load.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use asof_proto::batch::{Batch, BatchBuilder, Compression, Record};
 use bytes::Bytes;
 use clap::ValueEnum;
@@ -21,10 +21,18 @@ pub enum Schema {
 
 impl Schema {
     /// That of the first schema in a registry.
-    pub const ID: u32 = 1;
+    const ID: u32 = 1;
 
-    /// The body of a request to register it.
-    pub fn registration(self) -> Value {
+    /// Makes it the schema of a topic's values, through the node whose HTTP address is given.
+    pub fn register(self, address: &str, topic: &str) -> Result<()> {
+        let url = format!("http://{address}/subjects/{topic}-value/versions");
+        let request = ureq::post(url).config().proxy(None).build();
+        let answer: Value = request.send_json(self.registration())?.body_mut().read_json()?;
+        ensure!(answer["id"] == Self::ID, "the schema's registration was answered with {answer}");
+        Ok(())
+    }
+
+    fn registration(self) -> Value {
         let names = ["id", "kind", "customer", "at", "cents", "note"];
         let fields = |number| {
             names.map(|it| (it, if matches!(it, "at" | "cents") { number } else { "string" }))

@@ -19,8 +19,7 @@ use crate::{
     results::{Job, Results, Values},
     system::{PAIRS, Workload},
 };
-pub use spread::Spread;
-use spread::number;
+pub use spread::{Spread, number};
 use targets::Target;
 
 /// A JVM whose compilers take more than this share of its time is not warm.

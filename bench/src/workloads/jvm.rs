@@ -3,7 +3,10 @@
 //!
 //! Invariant: while another system is measured, that cluster is stopped and holds no load's data.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem::replace,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use rustix::process::{Pid, Signal, getpriority_process, setpriority_process};
@@ -64,8 +67,8 @@ impl Session<'_> {
     }
 
     pub async fn park(&mut self) -> Result<()> {
-        if let Some(bus) = self.bus.take() {
-            self.delete(bus).await?;
+        if replace(&mut self.is_parked, true) {
+            return Ok(());
         }
         sleep(CATCH_UP).await;
         self.settle().await?;
@@ -74,6 +77,9 @@ impl Session<'_> {
 
     /// Returns once the brokers, which take each other for dead at first, are together again.
     pub async fn wake(&mut self) -> Result<()> {
+        if !replace(&mut self.is_parked, false) {
+            return Ok(());
+        }
         (0..NODES).try_for_each(|node| self.cluster.signal(node, Signal::CONT))?;
         sleep(CATCH_UP).await;
         self.driver.settled_leader(&self.first_topic).await.map(drop)

@@ -10,6 +10,7 @@ mod scale;
 mod speed;
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -21,9 +22,9 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{Cluster, Programs, usage::Snapshot},
+    cluster::{Cluster, NODES, Programs, usage::Snapshot},
     driver::{Driver, Spec},
-    load::{Payload, Schema, Shape, Topic},
+    load::{Payload, Shape, Topic},
     options::{Options, Settings},
     results::{Job, Values, values},
     system::{System, Workload},
@@ -50,7 +51,13 @@ pub struct Session<'a> {
     first_commit: Duration,
     /// The event bus's topic, which takes long to create and to age.
     bus: Option<Topic>,
+    /// How many topics have been made.
     topics: u32,
+    /// Those that have not been deleted, with their partitions.
+    live: BTreeMap<String, u32>,
+    is_parked: bool,
+    /// For how long the code of transactions has been warmed.
+    pipeline_warmup: Duration,
     label: String,
 }
 
@@ -103,6 +110,9 @@ impl<'a> Session<'a> {
             first_commit: Duration::ZERO,
             bus: None,
             topics: 0,
+            live: BTreeMap::new(),
+            is_parked: false,
+            pipeline_warmup: Duration::ZERO,
             label: String::new(),
         };
         let start = Instant::now();
@@ -161,8 +171,9 @@ impl<'a> Session<'a> {
     ) -> Result<Topic> {
         self.topics += 1;
         let (name, partitions) = (format!("bench{}", self.topics), shape.partitions);
+        self.live.insert(name.clone(), partitions);
         self.driver.create(&Spec { name: &name, partitions, retention, set }).await?;
-        Ok(Topic { name, shape, ends: vec![0; partitions as usize], loaded: Duration::ZERO })
+        Ok(Topic::new(name, shape))
     }
 
     /// A topic with the system's settings, on a quiet cluster.
@@ -174,24 +185,30 @@ impl<'a> Session<'a> {
         };
         let topic = self.create_with(shape, retention, &set).await?;
         if let Some(schema) = self.settings.schema.filter(|_| self.system.is_set()) {
-            self.register(&topic, schema).context("cannot register the schema")?;
+            let outcome = schema.register(&self.cluster.addresses.http[0], &topic.name);
+            outcome.context("cannot register the schema")?;
         }
         self.settle().await?;
         Ok(topic)
     }
 
-    fn register(&self, Topic { name, .. }: &Topic, schema: Schema) -> Result<()> {
-        let url =
-            format!("http://{}/subjects/{name}-value/versions", self.cluster.addresses.http[0]);
-        let request = ureq::post(url).config().proxy(None).build();
-        let mut response = request.send_json(schema.registration())?;
-        let answer: serde_json::Value = response.body_mut().read_json()?;
-        ensure!(answer["id"] == Schema::ID, "it was answered with {answer}");
+    async fn delete(&mut self, topic: Topic) -> Result<()> {
+        self.driver.delete(&topic.name, topic.shape.partitions).await?;
+        self.live.remove(&topic.name);
         Ok(())
     }
 
-    async fn delete(&self, topic: Topic) -> Result<()> {
-        self.driver.delete(&topic.name, topic.shape.partitions).await
+    /// Deletes every load's topic. Fails if the cluster is not fit to go on.
+    pub async fn clear(&mut self) -> Result<()> {
+        self.cluster.check()?;
+        ensure!(self.cluster.pids().len() == NODES, "a server has ended");
+        self.bus = None;
+        for (name, partitions) in std::mem::take(&mut self.live) {
+            if name != self.first_topic {
+                self.driver.delete(&name, partitions).await?;
+            }
+        }
+        self.driver.settled_leader(&self.first_topic).await.map(drop)
     }
 
     /// Waits for what the last workload left behind: deletions, and dirty pages.

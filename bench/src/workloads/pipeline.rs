@@ -12,7 +12,7 @@ use super::{Session, jvm::WARM_SHARE};
 use crate::{
     cluster::usage::Snapshot,
     driver::{Pipeline, kafka::Kafka},
-    load::{Shape, Topic},
+    load::{PATIENCE, Shape, Topic},
     results::{Values, values},
 };
 
@@ -22,8 +22,10 @@ const PARTITIONS: u32 = 6;
 /// For each second of `--seconds`, a partition's backlog has this many windows or this many
 /// records, whichever is less.
 const BACKLOG: (f64, f64) = (50.0, 5_000.0);
-const MAX_ROUND: Duration = Duration::from_secs(600);
+/// A round that takes this many times `--seconds`, and a minute more, is stuck.
+const MAX_ROUND: f64 = 10.0;
 /// The share of `--jvm-warmup` for the code of transactions, which other loads leave cold.
+/// It is spent once in a cluster's life.
 const WARMUP_SHARE: f64 = 0.25;
 
 impl Session<'_> {
@@ -34,12 +36,15 @@ impl Session<'_> {
         let mut source = self.create(shape, None).await?;
         source.fill(&self.driver, windows.ceil() as u64 * u64::from(PARTITIONS)).await?;
 
-        let start = Instant::now();
         self.copy(&source, window).await?;
         let figures = loop {
+            let start = Instant::now();
             let figures = self.copy(&source, window).await?;
             let is_warm = figures["compiler_cores"] <= figures["servers_cores"] * WARM_SHARE;
-            if is_warm || start.elapsed().as_secs_f64() > self.settings.jvm_warmup * WARMUP_SHARE {
+            self.pipeline_warmup += start.elapsed();
+            if is_warm
+                || self.pipeline_warmup.as_secs_f64() > self.settings.jvm_warmup * WARMUP_SHARE
+            {
                 break figures;
             }
         };
@@ -50,13 +55,19 @@ impl Session<'_> {
     async fn copy(&mut self, source: &Topic, window: u32) -> Result<Values> {
         let target = self.create(source.shape.clone(), None).await?;
         let records = source.ends[0];
-        let job =
-            Pipeline { source: source.name.clone(), target: target.name.clone(), window, records };
+        let job = Pipeline {
+            source: source.name.clone(),
+            target: target.name.clone(),
+            window,
+            records,
+            abort_every: None,
+        };
         let (reader, pids) = (Kafka::new(&self.cluster.addresses.kafka), self.cluster.pids());
         let before = Snapshot::take(&pids)?;
         let workers = try_join_all((0..PARTITIONS).map(|it| self.driver.work(&job, it)));
         let readers = try_join_all((0..PARTITIONS).map(|it| reader.read_copies(&job, it)));
-        let both = timeout(MAX_ROUND, async { tokio::try_join!(workers, readers) });
+        let limit = PATIENCE + Duration::from_secs_f64(MAX_ROUND * self.settings.seconds);
+        let both = timeout(limit, async { tokio::try_join!(workers, readers) });
         both.await.context("the copies did not all arrive")??;
         let after = Snapshot::take(&pids)?;
         self.delete(target).await?;

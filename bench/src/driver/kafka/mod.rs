@@ -1,5 +1,6 @@
 //! A client of Kafka's protocol that does as little work as it can, for Asof and Kafka alike.
 
+mod calls;
 mod connection;
 mod consumer;
 mod lanes;

@@ -1,53 +1,22 @@
 //! A worker that copies one partition in transactions (KIP-890), and the reader of the copies.
 //!
-//! Invariant: nothing is aborted. Any answer but "wait" fails the workload.
+//! Invariant: nothing is aborted unless the job asks for it. Any answer but "wait" fails the workload.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result, ensure};
-use asof_kafka::{
-    ErrorCode, Request, end_txn, fetch, find_coordinator, init_producer_id, produce,
-    txn_offset_commit,
-};
+use anyhow::{Result, ensure};
+use asof_kafka::{end_txn, fetch, init_producer_id, produce, txn_offset_commit};
 use asof_proto::batch::{BatchBuilder, Compression, Record, Stamp};
-use tokio::time::sleep;
 
-use super::{Connection, Kafka, TIMEOUT_MS, batches, check, is_passing, metadata_of, wanted};
-use crate::{
-    driver::{Pipeline, now_ms, persist},
-    load::PATIENCE,
+use super::{
+    Connection, Kafka, TIMEOUT_MS, batches,
+    calls::{insist, produced, write},
+    wanted,
 };
+use crate::driver::{Pipeline, now_ms};
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 const READ_COMMITTED: i8 = 1;
 const PAGE_BYTES: i32 = 1 << 20;
-/// Far less than clients wait, so that the figure is the broker's.
-const RETRY_DELAY: Duration = Duration::from_millis(2);
-const WAITS: [ErrorCode; 4] = [
-    ErrorCode::CONCURRENT_TRANSACTIONS,
-    ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
-    ErrorCode::COORDINATOR_NOT_AVAILABLE,
-    ErrorCode::NOT_COORDINATOR,
-];
-
-/// Sends `request` until it is not told to wait. `code` finds the outcome in a response.
-async fn insist<R: Request>(
-    connection: &mut Connection,
-    request: &R,
-    code: impl Fn(&R::Response) -> Option<ErrorCode>,
-) -> Result<R::Response> {
-    let start = Instant::now();
-    loop {
-        let response = connection.call(request).await?;
-        let code = code(&response).context("an empty response")?;
-        if !(WAITS.contains(&code) || is_passing(code)) || start.elapsed() > PATIENCE {
-            return check(code).with_context(|| format!("{:?}", R::KEY)).map(|()| response);
-        }
-        sleep(RETRY_DELAY).await;
-    }
-}
-
 /// The committed records of one partition, from its start.
 struct Committed<'a> {
     leader: Connection,
@@ -79,31 +48,6 @@ impl Committed<'_> {
 }
 
 impl Kafka {
-    async fn node(&self, id: i32) -> Result<Connection> {
-        let address = usize::try_from(id - 1).ok().and_then(|index| self.addresses.get(index));
-        Connection::open(address.context("it has no node yet")?).await
-    }
-
-    async fn leader(&self, topic: &str, partition: u32) -> Result<Connection> {
-        persist(|| async {
-            let topics = self.ask(&metadata_of(topic)).await?.topics;
-            let mut all = topics.into_iter().flat_map(|topic| topic.partitions);
-            let found = all.find(|it| it.partition_index == partition as i32);
-            self.node(found.context("no such partition")?.leader_id).await
-        })
-        .await
-    }
-
-    async fn coordinator(&self, key_type: i8, key: &str) -> Result<Connection> {
-        let coordinator_keys = vec![key.to_owned()];
-        let request = find_coordinator::Request { key_type, coordinator_keys, key: String::new() };
-        persist(|| async {
-            let found = self.ask(&request).await?.coordinators.pop();
-            self.node(found.context("an empty response")?.node_id).await
-        })
-        .await
-    }
-
     async fn committed<'a>(&self, topic: &'a str, partition: u32) -> Result<Committed<'a>> {
         let leader = self.leader(topic, partition).await?;
         Ok(Committed { leader, topic, partition, position: 0 })
@@ -137,24 +81,28 @@ impl Kafka {
         let given = insist(&mut coordinator, &init, |it| Some(it.error_code)).await?;
         let mut stamp = Stamp { id: given.producer_id, epoch: given.producer_epoch, sequence: 0 };
 
+        let mut count = 0u64;
         while source.position < job.records {
             for window in source.page().await?.chunks(job.window as usize) {
-                let (write, commit) = requests(job, partition, &id, stamp, window)?;
-                let written = insist(&mut target, &write, |it| {
-                    Some(it.responses.first()?.partition_responses.first()?.error_code)
-                });
-                let committed = insist(&mut group, &commit, |it| {
-                    Some(it.topics.first()?.partitions.first()?.error_code)
-                });
-                tokio::try_join!(written, committed)?;
-                let end = end_txn::Request {
-                    transactional_id: id.clone(),
-                    producer_id: stamp.id,
-                    producer_epoch: stamp.epoch,
-                    committed: true,
-                };
-                let ended = insist(&mut coordinator, &end, |it| Some(it.error_code)).await?;
-                (stamp.id, stamp.epoch) = (ended.producer_id, ended.producer_epoch);
+                let mut is_committed = false;
+                while !is_committed {
+                    let (write, commit) = requests(job, partition, &id, stamp, window)?;
+                    let written = insist(&mut target, &write, produced);
+                    let committed = insist(&mut group, &commit, |it| {
+                        Some(it.topics.first()?.partitions.first()?.error_code)
+                    });
+                    tokio::try_join!(written, committed)?;
+                    count += 1;
+                    is_committed = job.abort_every.is_none_or(|every| !count.is_multiple_of(every));
+                    let end = end_txn::Request {
+                        transactional_id: id.clone(),
+                        producer_id: stamp.id,
+                        producer_epoch: stamp.epoch,
+                        committed: is_committed,
+                    };
+                    let ended = insist(&mut coordinator, &end, |it| Some(it.error_code)).await?;
+                    (stamp.id, stamp.epoch) = (ended.producer_id, ended.producer_epoch);
+                }
             }
         }
         Ok(())
@@ -175,13 +123,7 @@ fn requests(
         builder.push(&Record { timestamp, key, value, headers: Vec::new() });
     }
     let batch = builder.finish(Compression::None, Some(stamp))?.in_transaction();
-    let partition_data = vec![produce::Partition { index, records: Some(batch.into_bytes()) }];
-    let write = produce::Request {
-        transactional_id: Some(id.into()),
-        acks: -1,
-        timeout_ms: TIMEOUT_MS,
-        topic_data: vec![produce::Topic { name: job.target.clone(), partition_data }],
-    };
+    let write = write(&job.target, index, batch, Some(id));
     let partitions = vec![txn_offset_commit::Partition {
         partition_index: index,
         committed_offset: window.last().map_or(0, |(offset, _)| *offset as i64 + 1),
