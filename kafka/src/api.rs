@@ -45,7 +45,7 @@ macro_rules! apis {
             }
 
             /// Whether `version` has compact lengths and tagged fields.
-            pub fn is_flexible(self, version: i16) -> bool {
+            pub(crate) fn is_flexible(self, version: i16) -> bool {
                 match self {
                     $(Self::$name => ($flexible..).contains(&version),)*
                 }

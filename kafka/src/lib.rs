@@ -3,9 +3,14 @@
 //! Invariant: no input makes a decoder panic, or allocate by a number that it has only been
 //! told. What is advertised is what is declared in [`ApiKey`], and nothing else decodes.
 //!
+//! That is why the `kafka-protocol` crate serves only as the tests' second opinion: its decoders
+//! allocate whatever a length claims.
+//!
 //! Each request has a module with a `Request` and a `Response`, whose fields have the names
 //! of Kafka's protocol guide. A field that a version lacks is not sent, and decodes to its
 //! default. Tagged fields that are not declared are skipped.
+//!
+//! This crate is implementation, and may change in any release.
 //!
 //! ```
 //! use asof_kafka::{AnyRequest, decode_request, encode_request, metadata};

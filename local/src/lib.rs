@@ -7,6 +7,8 @@
 //! Nodes are numbered from 1. Nothing here talks to a node: wait for a cluster
 //! to form with a client.
 //!
+//! This crate is implementation, and may change in any release.
+//!
 //! ```no_run
 //! # fn main() -> std::io::Result<()> {
 //! let mut cluster = asof_local::Cluster::new("target/debug/asof", "/tmp/cluster", 3)?;

@@ -10,6 +10,8 @@
 //!
 //! This crate knows nothing of replication or the network. `docs/disk-format.md` describes the
 //! files and the order in which they are written.
+//!
+//! This crate is implementation, and may change in any release.
 
 mod checkpoint;
 mod codec;

@@ -6,6 +6,8 @@
 //!
 //! [`Server`] is a node on real disks and sockets. [`Node`] is the same logic on whatever it
 //! is given, which is how the simulator runs it.
+//!
+//! This crate is implementation, and may change in any release.
 
 mod access;
 mod audit;

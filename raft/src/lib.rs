@@ -10,6 +10,8 @@
 //! - `adapter` fits the store, the links and a [`Machine`] to openraft's traits.
 //!
 //! Safety never rests on a clock: timeouts only decide when something is tried.
+//!
+//! This crate is implementation, and may change in any release.
 
 mod adapter;
 mod env;

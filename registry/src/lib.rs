@@ -6,6 +6,8 @@
 //!
 //! Invariant: no input makes this crate panic, overflow a 2 MiB stack, or open a file or a URL.
 //! Everything is held to [`limits`] before a library sees it.
+//!
+//! This crate is implementation, and may change in any release.
 
 mod avro;
 mod compat;

@@ -85,7 +85,7 @@ impl Level {
     }
 
     /// Whether every earlier version counts, not just the latest.
-    pub fn is_transitive(self) -> bool {
+    pub(crate) fn is_transitive(self) -> bool {
         matches!(self, Self::BackwardTransitive | Self::ForwardTransitive | Self::FullTransitive)
     }
 }

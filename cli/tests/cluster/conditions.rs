@@ -2,7 +2,8 @@
 
 use asof_client::{Client, Offset, Record};
 use asof_proto::v1::{
-    AppendRequest, Producer, Reason, append_request::Payload, append_response::Outcome,
+    AppendRequest, ClaimRequest, Producer, Reason, Refusal, append_request::Payload,
+    append_response::Outcome,
 };
 use futures_util::future::join_all;
 use serde_json::json;
@@ -64,6 +65,34 @@ fn conditions_and_their_repeats_hold_on_every_node_and_outlast_a_crash() {
     produce("--claim 2").run().exits(3).says("released");
     assert_eq!(cluster.grpc(3).commit("t", 0, &["open"]), 4);
     assert_everywhere(&cluster, &["before", "won", "again", "held", "open"]);
+}
+
+#[test]
+fn a_repeated_claim_is_made_once_and_no_number_uses_up_the_later_ones() {
+    let cluster = TestCluster::start(1);
+    cluster.asof("topic create t --timeout 30s").ok();
+    let claim = |number: Option<u64>, request_id: u64| {
+        let (topic, timeout_ms) = ("t".to_owned(), 30_000);
+        let request = ClaimRequest { topic, number, request_id, timeout_ms, ..<_>::default() };
+        let made = block_on(cluster.grpc(1).log().claim(request));
+        let reason = |status| Refusal::from_status(&status).map(|refusal| refusal.reason());
+        made.map(|made| made.into_inner().claim).map_err(reason)
+    };
+    const HIGHEST: u64 = 1 << 62;
+    for number in [0, HIGHEST + 1, u64::MAX] {
+        assert_eq!(claim(Some(number), 1), Err(Some(Reason::Invalid)), "{number}");
+    }
+    let unheld = AppendRequest { claim: Some(u64::MAX), ..first_of(1, "unheld", 0) };
+    assert_eq!(told(cluster.grpc(1).append(unheld)), Err((Reason::WriterFenced, Some(0))));
+    let beyond = first_of(1, "beyond", u64::MAX);
+    assert_eq!(told(cluster.grpc(1).append(beyond)), Err((Reason::UnexpectedOffset, Some(0))));
+
+    assert_eq!([claim(Some(HIGHEST), 2), claim(Some(HIGHEST), 2)], [Ok(HIGHEST); 2]);
+    assert_eq!([claim(None, 3), claim(None, 3)], [Ok(HIGHEST + 1); 2]);
+    assert_eq!(claim(Some(HIGHEST), 2), Err(Some(Reason::WriterFenced)), "it has been replaced");
+    assert_eq!([claim(None, 4), claim(None, 3)], [Ok(HIGHEST + 2), Ok(HIGHEST + 3)]);
+    let held = AppendRequest { claim: Some(HIGHEST + 3), ..first_of(1, "held", 0) };
+    assert_eq!(told(cluster.grpc(1).append(held)), Ok(0));
 }
 
 #[test]

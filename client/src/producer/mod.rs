@@ -105,7 +105,7 @@ impl ProducerBuilder {
     }
 
     /// Looks the topic up. The producer keeps the settings it finds, and never
-    /// writes to a later topic of the same name.
+    /// writes to a later topic of the same name. It does not use partitions that are added later.
     pub async fn open(self) -> Result<Producer, Error> {
         let Self { client, compression, fail_stop, buffer_bytes, audit, claims, .. } = self;
         let (description, server) = client.describe(&self.topic, client.plan()).await?;

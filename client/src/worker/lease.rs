@@ -19,21 +19,20 @@ const RENEWALS_PER_LEASE: u32 = 3;
 pub struct Lease {
     pub options: Arc<WorkerBuilder>,
     pub taken: v1::Window,
-    renewer: Option<JoinHandle<()>>,
+    renewer: JoinHandle<()>,
     is_over: AtomicBool,
 }
 
 impl Lease {
     pub fn new(options: Arc<WorkerBuilder>, taken: v1::Window) -> Self {
-        let renewer =
-            options.is_renewing.then(|| tokio::spawn(keep(options.clone(), taken.clone())));
+        let renewer = tokio::spawn(keep(options.clone(), taken.clone()));
         Self { options, taken, renewer, is_over: AtomicBool::new(false) }
     }
 
     /// Notes that the coordinator no longer has it.
     pub fn end(&self) {
         self.is_over.store(true, Ordering::Relaxed);
-        self.renewer.iter().for_each(JoinHandle::abort);
+        self.renewer.abort();
     }
 
     pub async fn release(&self) -> Result<(), Error> {
@@ -44,8 +43,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(renewer) = &self.renewer else { return };
-        renewer.abort();
+        self.renewer.abort();
         if let (false, Ok(runtime)) = (*self.is_over.get_mut(), Handle::try_current()) {
             let (options, taken) = (self.options.clone(), std::mem::take(&mut self.taken));
             runtime.spawn(async move { renew(&options, &taken, true).await });

@@ -31,7 +31,6 @@ pub struct WorkerBuilder {
     name: String,
     max_records: u32,
     lease: Duration,
-    is_renewing: bool,
     until_caught_up: bool,
 }
 
@@ -49,7 +48,6 @@ impl Client {
             name: format!("worker-{:012x}", rand::random::<u64>() >> 16),
             max_records: 0,
             lease: DEFAULT_LEASE,
-            is_renewing: true,
             until_caught_up: false,
         }
     }
@@ -70,16 +68,10 @@ impl WorkerBuilder {
     }
 
     /// How long after this worker falls silent its window goes to another:
-    /// from 100 ms to an hour, and 10 seconds by default.
+    /// from 100 ms to an hour, and 10 seconds by default. A [`Window`] renews its lease in the
+    /// background for as long as it is held.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
-    }
-
-    /// Whether a [`Window`] looks after its lease in the background, renewing it while it is held
-    /// and releasing it if it is dropped. Turn this off to make the lease a limit on processing,
-    /// so that a worker that hangs loses its window.
-    pub fn renewing(self, is_renewing: bool) -> Self {
-        Self { is_renewing, ..self }
     }
 
     /// Ends once the group has decided on everything that is committed, and gives up after the

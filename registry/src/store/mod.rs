@@ -29,7 +29,7 @@ pub use self::{
 };
 
 /// The highest id or version, since clients hold them in signed 32-bit numbers.
-pub const MAX_NUMBER: u32 = i32::MAX.unsigned_abs();
+const MAX_NUMBER: u32 = i32::MAX.unsigned_abs();
 /// The highest id that an import may jump to, so that ids remain for later registrations.
 const MAX_IMPORTED_ID: u32 = 2_000_000_000;
 /// The same for a reservation. It is higher, so that a registry which has gone on from its highest

@@ -108,7 +108,7 @@ impl Store {
     }
 
     /// The error for an id that stands for nothing.
-    pub fn no_schema(id: u32) -> Error {
+    fn no_schema(id: u32) -> Error {
         Code::NoSchema.because(format!("there is no schema with the id {id}"))
     }
 
