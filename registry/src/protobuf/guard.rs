@@ -58,7 +58,7 @@ pub(super) fn check_text(source: &str) -> Result<String, SchemaError> {
                 closers.pop();
                 dots = 0;
             }
-            b'.' if dots == MAX_NAME_PARTS => {
+            b'.' if dots + 1 == MAX_NAME_PARTS => {
                 return Err(fault(&format!("a name has over the limit of {MAX_NAME_PARTS} parts")));
             }
             b'.' => dots += 1,
