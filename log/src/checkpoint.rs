@@ -12,10 +12,12 @@ use asof_proto::GroupId;
 
 use crate::error::duplicate;
 use crate::layout::{GROUPS, group_dir};
+use crate::ledger::{Dirty, Ledger};
 use crate::live::Group;
 use crate::manifest::Manifest;
+use crate::queue::Queue;
 use crate::record::Garbage;
-use crate::shared::{Dirty, Ledger, Queue, Shared};
+use crate::shared::Shared;
 use crate::staging::Staging;
 
 /// A checkpoint under way.

@@ -9,9 +9,6 @@ use bytes::Bytes;
 
 use crate::types::{LogId, LogIndex, RecordSpan, Term, Vote};
 
-/// The format that this build writes, and the latest that it reads.
-pub(crate) const FORMAT: u32 = 1;
-
 pub(crate) trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
     fn get(input: &mut &[u8]) -> Option<Self>;
@@ -123,12 +120,9 @@ impl Wire for Bytes {
     }
 }
 
-/// Four bytes that open a structure: what it is, and its format.
+/// Four bytes that open a structure. The last is its own version, which stays when another
+/// structure changes.
 pub(crate) type Magic = [u8; 4];
-
-pub(crate) const fn magic(name: [u8; 3]) -> Magic {
-    [name[0], name[1], name[2], FORMAT as u8]
-}
 
 /// Folds where a structure belongs into the start value of its checksum, so that it fails
 /// anywhere else.

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use asof_proto::GroupId;
 
 use crate::live::{Group, Live, Ticket};
+use crate::queue::Item;
 use crate::record::{Append, Change};
 use crate::segment::{Head, Shape};
-use crate::shared::{Item, Shared};
+use crate::shared::Shared;
 use crate::types::{Body, Done, Entry, LogId, LogIndex, Vote};
 
 /// One group's entries, vote and hints. Clones share them. Only methods that say so block.

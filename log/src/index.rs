@@ -7,12 +7,12 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use crate::codec::{Magic, disclose, enclose, magic};
+use crate::codec::{Magic, disclose, enclose};
 use crate::disk::{read_around_damage, write_over_damage};
 use crate::files::{Files, Handle, Part};
 use crate::segment::{Cursor, Segment, SegmentId};
 
-const MAGIC: Magic = magic(*b"\xa5IX");
+const MAGIC: Magic = *b"\xa5IX\x01";
 const POINT_BYTES: usize = 40;
 
 /// A point's number, from 1, and its value.

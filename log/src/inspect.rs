@@ -52,8 +52,6 @@ pub struct GroupInspection {
     pub vote: Option<Vote>,
     /// The last id purged.
     pub purged: Option<LogId>,
-    /// The first entry held.
-    pub first_index: Option<LogIndex>,
     /// The last entry held, or else the last purged.
     pub last_id: Option<LogId>,
     /// The commit hint.
@@ -209,12 +207,10 @@ impl Inspector<'_> {
     }
 
     fn group(&mut self, id: GroupId, state: &GroupState) -> io::Result<GroupInspection> {
-        let extent = state.extent();
         let mut group = GroupInspection {
             id,
             vote: state.vote,
             purged: state.purged,
-            first_index: (!extent.is_empty()).then_some(extent.start),
             last_id: state.last_id(),
             committed: state.committed,
             doubt: state.doubt,

@@ -11,14 +11,14 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::codec::{Magic, Wire, disclose, enclose, magic, salt, wire_struct};
+use crate::codec::{Magic, Wire, disclose, enclose, salt, wire_struct};
 use crate::disk::{Access, BLOCK_BYTES, read_around_damage};
 use crate::error::if_found;
 use crate::files::{Files, Handle};
 use crate::layout::{JOURNAL, draft};
 use crate::record::Record;
 
-const MAGIC: Magic = magic(*b"\xa5FR");
+const MAGIC: Magic = *b"\xa5FR\x01";
 const HEADER_BYTES: usize = 48;
 
 /// The length and checksum of one copy of a frame's descriptors.

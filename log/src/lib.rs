@@ -13,6 +13,7 @@
 //!
 //! This crate is implementation, and may change in any release.
 
+mod cache;
 mod checkpoint;
 mod codec;
 mod disk;
@@ -23,15 +24,18 @@ mod index;
 mod inspect;
 mod journal;
 mod layout;
+mod ledger;
 mod live;
 mod manifest;
 mod options;
+mod queue;
 mod read;
 mod real_disk;
 mod record;
 mod recovery;
 mod repair;
 mod replay;
+mod scrub;
 mod segment;
 mod shared;
 #[cfg(any(test, feature = "sim"))]
@@ -55,7 +59,7 @@ pub use group::GroupLog;
 pub use inspect::{GroupInspection, Inspection, Problem, Severity, inspect};
 pub use options::Options;
 pub use real_disk::RealDisk;
-pub use repair::Scrubbed;
+pub use scrub::Scrubbed;
 pub use stopped::Stopped;
 pub use store::{Stats, Store};
 pub use types::{Body, Done, Entry, LogId, LogIndex, RecordSpan, Term, Vote};

@@ -9,7 +9,7 @@ use std::io;
 use asof_proto::GroupId;
 use bytes::Bytes;
 
-use crate::codec::{FORMAT, Magic, Wire, disclose, enclose, wire_struct};
+use crate::codec::{Magic, Wire, disclose, enclose, wire_struct};
 use crate::disk::Access;
 use crate::error::OpenError;
 use crate::files::Files;
@@ -19,6 +19,9 @@ use crate::segment::Place;
 use crate::state::GroupState;
 use crate::types::LogIndex;
 
+/// The format that this build writes, and the latest that it reads. It must rise, on disk, before
+/// any structure of a new version is written: an older build would take that one for damage.
+const FORMAT: u32 = 1;
 /// The same in every format, as are the checksum and format number that follow it.
 pub(crate) const MAGIC: Magic = *b"ASOF";
 

@@ -1,4 +1,4 @@
-//! Finding damage on disk, and mending it with a peer's copies.
+//! Mends damaged entries with a peer's copies.
 //!
 //! Invariant: a repair writes only between intact entries, and only an entry whose id the log
 //! has at that index. Damage is forgotten only once the mended bytes are synced.
@@ -14,15 +14,6 @@ use crate::segment::{HEADER_BYTES, Head, SegmentId};
 use crate::types::{Entry, LogIndex};
 use crate::walker::{Found, Walker};
 
-/// How far a scrub got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scrubbed {
-    /// Where to go on, or `None` at the end of what is on disk.
-    pub next: Option<LogIndex>,
-    /// How much was checked.
-    pub bytes: u64,
-}
-
 /// What became of the copies offered for one segment.
 #[derive(Default)]
 struct Mending {
@@ -32,47 +23,6 @@ struct Mending {
 }
 
 impl GroupLog {
-    /// Checks about `max_bytes` of entries on disk, from `from` on and within one segment, and
-    /// fails at the first damaged one. Entries that only the journal has are skipped. Rebuilds
-    /// bad index points on the way, and drops bad checkpoint slots at the end. Blocks.
-    pub fn scrub(&self, from: LogIndex, max_bytes: usize) -> Result<Scrubbed, ReadError> {
-        let mut scrubbed = self.verify(from, max_bytes)?;
-        if scrubbed.next.is_none() {
-            scrubbed.bytes += self.scrub_slots()?;
-        }
-        Ok(scrubbed)
-    }
-
-    /// Checks at least one entry on disk, if there is one from `from` on.
-    pub(crate) fn verify(&self, from: LogIndex, max_bytes: usize) -> Result<Scrubbed, ReadError> {
-        let live = self.present()?;
-        let (from, written_end) = (from.max(live.state.extent().start), live.written_end());
-        let Some(&segment) = live.state.segment_of(from).filter(|_| from < written_end) else {
-            return Ok(Scrubbed { next: None, bytes: 0 });
-        };
-        drop(live);
-        // An open file would hide that its name has been deleted or replaced.
-        self.shared.files.close(segment.id);
-        let mut walker = self.walk(self.present()?, segment, |at| at.index <= from)?;
-        walker.note_from = Some(1);
-        walker.uncache(max_bytes as u64);
-        let (mut index, mut bytes, mut intact) = (from, 0, true);
-        while intact && index < written_end.min(segment.tip.index) && bytes <= max_bytes as u64 {
-            match walker.take(index)? {
-                Some(found) if walker.body(&found)?.is_some() => {
-                    bytes += HEADER_BYTES as u64 + u64::from(found.head.body_bytes);
-                    index = index.next();
-                }
-                _ => intact = false,
-            }
-        }
-        self.mend_index(walker);
-        if !intact {
-            self.report(segment.id, index)?;
-        }
-        Ok(Scrubbed { next: (index < written_end).then_some(index), bytes })
-    }
-
     /// Takes consecutive copies from a peer, starting at [`damaged`](Self::damaged). Each one that
     /// the log holds in a bad state is rewritten in place and synced; the first whose id the log
     /// does not hold ends the repair. Afterwards `damaged` names the next entry if the damage runs

@@ -6,13 +6,13 @@
 
 use asof_proto::GroupId;
 
-use crate::codec::{Magic, disclose, enclose, magic, salt, wire_struct};
+use crate::codec::{Magic, disclose, enclose, salt, wire_struct};
 use crate::disk::BLOCK_BYTES;
 use crate::files::Part;
 use crate::layout::group_dir;
 use crate::types::{Body, Entry, LogId, LogIndex, RecordSpan};
 
-pub(crate) const ENTRY_MAGIC: Magic = magic(*b"\xa5EN");
+pub(crate) const ENTRY_MAGIC: Magic = *b"\xa5EN\x01";
 pub(crate) const HEADER_BYTES: usize = 58;
 /// A serial is the number of the run that issued it, above a counter of this many bits.
 pub(crate) const SERIAL_COUNTER_BITS: u32 = 32;

@@ -5,129 +5,26 @@
 //!
 //! Locks are taken in this order: `ledger`, `groups`, `hints`, a group's own, `queue`.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, Weak};
 
 use asof_proto::GroupId;
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 
+use crate::cache::Evictable;
 use crate::error::duplicate;
 use crate::files::Files;
 use crate::journal::Journal;
-use crate::live::{Group, Ticket};
+use crate::ledger::Ledger;
+use crate::live::Group;
 use crate::manifest::Manifest;
 use crate::options::Options;
-use crate::record::{Change, Garbage, Record};
-use crate::segment::{SERIAL_COUNTER_BITS, SegmentId};
-use crate::staging::Staging;
-use crate::types::{Done, Entry};
-
-/// What a cached entry costs beyond its body.
-const ENTRY_OVERHEAD_BYTES: usize = 256;
-
-pub(crate) type FailureHandler = Box<dyn Fn(&io::Error) + Send + Sync>;
-
-/// One step of the writer's work.
-#[derive(Default)]
-pub(crate) struct Item {
-    pub record: Option<Record>,
-    pub group: Option<Arc<Group>>,
-    /// For an appended entry.
-    pub ticket: Ticket,
-    /// A body that is to follow the frame's descriptors.
-    pub body: Option<Bytes>,
-    pub done: Option<Done>,
-    /// Why `done` is to be told that nothing was changed.
-    pub refusal: Option<io::Error>,
-}
-
-impl Item {
-    pub fn change(group: &Arc<Group>, change: Change) -> Self {
-        let record = Some(Record::Change(group.id, change));
-        Self { record, group: Some(group.clone()), ..Self::default() }
-    }
-
-    /// Changes nothing, and is done when everything before it is.
-    pub fn barrier(done: Done) -> Self {
-        Self { done: Some(done), ..Self::default() }
-    }
-
-    pub fn refused(kind: io::ErrorKind, reason: String, done: Done) -> Self {
-        Self { refusal: Some(io::Error::new(kind, reason)), ..Self::barrier(done) }
-    }
-
-    pub fn backlog_bytes(&self) -> u64 {
-        self.record.as_ref().map_or(0, |record| record.frame_bytes() + record.direct_bytes()) as u64
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Queue {
-    pub items: VecDeque<Item>,
-    /// Files that durable records have dropped.
-    pub garbage: VecDeque<(Arc<Group>, Garbage)>,
-    pub checkpoint_wanted: bool,
-    pub journal_lost: bool,
-    /// Whether the threads have been asked to end.
-    pub stopping: bool,
-    /// Whether nobody will take another item.
-    pub closed: bool,
-    pub failure: Option<io::Error>,
-    pub on_failure: Option<FailureHandler>,
-    pub waker: Option<Arc<dyn Fn() + Send + Sync>>,
-}
-
-impl Queue {
-    /// What to tell a change that will never be written.
-    pub fn error(&self) -> io::Error {
-        let closed = || io::Error::new(io::ErrorKind::BrokenPipe, "the store is closed");
-        self.failure.as_ref().map_or_else(closed, duplicate)
-    }
-}
-
-/// A group's entries that are to be written to their segments and synced there.
-pub(crate) struct Dirty {
-    pub group: Arc<Group>,
-    pub through: Ticket,
-    pub segments: BTreeSet<SegmentId>,
-}
-
-impl Dirty {
-    /// Syncs the segments. Returns the group if their names still need a sync.
-    pub fn sync(&self, files: &Files) -> io::Result<Option<GroupId>> {
-        let _syncing = self.group.syncing.lock();
-        self.segments.iter().try_for_each(|segment| files.sync_segment(*segment))?;
-        let named = self.group.live.lock().named;
-        Ok(self.segments.iter().any(|segment| named != Some(*segment)).then_some(self.group.id))
-    }
-
-    /// Call once the names have been synced.
-    pub fn note_named(&self) {
-        let newest = self.segments.iter().max_by_key(|segment| segment.shape.serial);
-        self.group.live.lock().named = newest.copied();
-    }
-}
-
-/// The journal and the state that it leads to. Held for a whole group commit, so whoever else
-/// takes it sees only what is durable.
-pub(crate) struct Ledger {
-    pub manifest: Manifest,
-    pub journal: Journal,
-    /// By birth.
-    pub dirty: BTreeMap<u64, Dirty>,
-    /// Why a group commit was left half done.
-    pub poison: Option<io::Error>,
-}
-
-/// Cached entries that are also in their segments, oldest first.
-#[derive(Default)]
-struct Evictable {
-    runs: VecDeque<(Weak<Group>, Ticket, usize)>,
-    bytes: usize,
-}
+use crate::queue::{Item, Queue, Submitted};
+use crate::record::Change;
+use crate::segment::SERIAL_COUNTER_BITS;
 
 #[derive(Default)]
 pub(crate) struct Gauges {
@@ -159,27 +56,8 @@ pub(crate) struct Shared {
     pub queue: Mutex<Queue>,
     pub writer_wanted: Condvar,
     pub checkpointer_wanted: Condvar,
+    pub evictable: Mutex<Evictable>,
     next_serial: AtomicU64,
-    evictable: Mutex<Evictable>,
-}
-
-/// The part of a submission that must wait until the caller has released its locks.
-#[must_use]
-pub(crate) enum Submitted {
-    Queued(Option<Arc<dyn Fn() + Send + Sync>>),
-    Closed(Vec<Item>, io::Error),
-}
-
-impl Submitted {
-    pub fn finish(self) {
-        match self {
-            Self::Queued(waker) => waker.iter().for_each(|wake| wake()),
-            Self::Closed(items, error) => {
-                let waiting = items.into_iter().filter_map(|item| item.done);
-                waiting.for_each(|done| done(Err(duplicate(&error))));
-            }
-        }
-    }
 }
 
 impl Shared {
@@ -291,44 +169,5 @@ impl Shared {
         self.writer_wanted.notify_one();
         handler.iter().for_each(|handler| handler(error));
         self.wake_worker();
-    }
-
-    /// Writes a group's entries through `ticket` to their segments, unsynced, after which the
-    /// cache may drop them.
-    pub fn write_out(
-        &self,
-        group: &Arc<Group>,
-        through: Ticket,
-        staging: &mut Staging,
-    ) -> io::Result<()> {
-        let writing = group.writing.lock();
-        let entries = group.live.lock().take_unwritten(through);
-        if entries.is_empty() {
-            return Ok(());
-        }
-        staging.write(&self.files, self.secret, &entries)?;
-        group.live.lock().written = through;
-        drop(writing);
-
-        let cost = |(_, entry): &(_, Entry)| entry.body.bytes().len() + ENTRY_OVERHEAD_BYTES;
-        let bytes = entries.iter().map(cost).sum();
-        let mut evictable = self.evictable.lock();
-        evictable.runs.push_back((Arc::downgrade(group), through, bytes));
-        evictable.bytes += bytes;
-        while evictable.bytes > self.options.cache_bytes / 4
-            && let Some((group, ticket, bytes)) = evictable.runs.front().cloned()
-        {
-            if let Some(group) = group.upgrade() {
-                let mut live = group.live.lock();
-                // It is about to be read again, to be applied.
-                if evictable.bytes <= self.options.cache_bytes && live.awaits_commit(ticket) {
-                    break;
-                }
-                live.evict(ticket);
-            }
-            evictable.runs.pop_front();
-            evictable.bytes -= bytes;
-        }
-        Ok(())
     }
 }

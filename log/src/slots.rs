@@ -8,13 +8,13 @@ use std::io;
 use asof_proto::GroupId;
 use bytes::Bytes;
 
-use crate::codec::{Magic, disclose, enclose, magic, salt};
+use crate::codec::{Magic, disclose, enclose, salt};
 use crate::group::GroupLog;
 use crate::layout::slot_paths;
 use crate::state::GroupState;
 use crate::types::LogId;
 
-const MAGIC: Magic = magic(*b"\xa5ST");
+const MAGIC: Magic = *b"\xa5ST\x01";
 
 fn slot_salt(secret: u64, group: GroupId, birth: u64) -> u32 {
     salt(&[secret, group.topic.0, group.partition.into(), birth])

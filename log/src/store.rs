@@ -4,7 +4,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use asof_proto::GroupId;
 use bytes::Bytes;
@@ -13,14 +13,12 @@ use crate::disk::{Access, Disk};
 use crate::error::{OpenError, ReadError};
 use crate::files::Files;
 use crate::group::GroupLog;
-use crate::journal::Image;
 use crate::live::Group;
-use crate::manifest::Manifest;
 use crate::options::Options;
+use crate::queue::Item;
 use crate::record::Record;
 use crate::recovery::{Recovered, recover};
-use crate::replay::{Frames, Verdict};
-use crate::shared::{Item, Shared};
+use crate::shared::Shared;
 use crate::state::GroupState;
 use crate::types::{Done, Entry};
 use crate::worker::Worker;
@@ -197,43 +195,5 @@ impl Store {
             drop(queue);
             handler(&error);
         }
-    }
-
-    /// Checks both manifests and the journal's live frames on disk, and asks for a checkpoint,
-    /// which replaces them from memory, if any is damaged. Returns the bytes checked. Blocks.
-    pub fn scrub_shared(&self) -> io::Result<u64> {
-        let shared = &self.shared;
-        let edition = shared.gauges.edition.load(SeqCst);
-        let (mut damaged, manifest_bytes) = match Manifest::read(&shared.files) {
-            Ok(copies) => {
-                (copies.editions.iter().any(|found| *found < Some(edition)), copies.bytes)
-            }
-            Err(OpenError::Io(error)) => return Err(error),
-            Err(_) => (true, 0),
-        };
-
-        let ledger = shared.ledger.lock();
-        let (run, next_frame) = (ledger.manifest.run, ledger.manifest.next_frame);
-        let used = shared.gauges.journal_tail.load(SeqCst)..ledger.journal.head;
-        drop(ledger);
-        let size_bytes = shared.options.journal_file_bytes;
-        let image = Image::read_part(&shared.files, size_bytes, used.clone())?;
-        let frames = Frames::new(&image, shared.secret, run);
-        // Read after the image, as frames before this one may have been overwritten in it.
-        let first_frame = shared.gauges.first_frame.load(SeqCst);
-        let mut live = (first_frame..next_frame).map(|number| frames.get(number));
-        damaged |= live.any(|frame| frame.verdict != Verdict::Whole || frame.degraded);
-        let erased = first_frame < next_frame && frames.latest_run.is_none();
-        let journal_lost = erased || image.file_bytes < Some(size_bytes);
-
-        if damaged || journal_lost {
-            tracing::warn!("the manifest or the journal is damaged; rewriting it from memory");
-            shared.ask_checkpointer(|queue| {
-                queue.checkpoint_wanted = true;
-                queue.journal_lost |= journal_lost;
-            });
-            shared.wake_worker();
-        }
-        Ok(manifest_bytes + (used.end - used.start))
     }
 }

@@ -10,7 +10,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::checkpoint::Checkpointer;
-use crate::shared::{Item, Queue, Shared, Submitted};
+use crate::queue::{Item, Queue, Submitted};
+use crate::shared::Shared;
 use crate::writer::Writer;
 
 /// How long the writer is quiet before it syncs commit hints and the last seal.

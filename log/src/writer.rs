@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::error::duplicate;
+use crate::ledger::{Dirty, Ledger};
 use crate::live::Group;
+use crate::queue::Item;
 use crate::record::{Change, Record};
 use crate::segment::SegmentId;
-use crate::shared::{Dirty, Item, Ledger, Shared};
+use crate::shared::Shared;
 use crate::staging::Staging;
 use crate::types::LogIndex;
 
