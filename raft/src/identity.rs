@@ -37,6 +37,7 @@ pub(crate) struct Identity {
     pub level: u32,
     pub removed: bool,
     pub given_up: BTreeSet<ReplicaId>,
+    pub raised_level: u32,
 }
 
 /// A data directory that this node must not use.
@@ -58,6 +59,12 @@ pub enum IdentityError {
         /// The nodes that were named.
         configured: BTreeSet<NodeId>,
     },
+    /// Its cluster has reached this level, which only a later release understands.
+    #[error(
+        "its cluster has reached level {0}, and this release understands up to {LEVEL}; \
+         run the release that wrote it, or a later one"
+    )]
+    NewerLevel(u32),
     /// The identity could not be read or saved.
     #[error("its identity cannot be read or saved: {0}")]
     Io(#[from] std::io::Error),
@@ -78,11 +85,23 @@ impl Identity {
             level: LEVEL,
             removed: false,
             given_up,
+            raised_level: 0,
         }
     }
 
     pub(crate) fn cluster(&self) -> Option<u64> {
         self.founding.as_ref().map(|founding| founding.cluster)
+    }
+
+    /// What every node of the cluster is known to understand.
+    pub(crate) fn cluster_level(&self) -> u32 {
+        self.founding.as_ref().map_or(0, |founding| founding.level).max(self.raised_level)
+    }
+
+    /// Refuses data that may have fields which this release would drop without noticing.
+    pub(crate) fn check_level(&self) -> Result<(), IdentityError> {
+        let level = self.cluster_level();
+        if level > LEVEL { Err(IdentityError::NewerLevel(level)) } else { Ok(()) }
     }
 
     pub(crate) fn decode(state: &[u8]) -> std::io::Result<Option<Self>> {
@@ -97,6 +116,7 @@ impl Identity {
         nodes: &BTreeSet<NodeId>,
         joins: bool,
     ) -> Result<(), IdentityError> {
+        self.check_level()?;
         if self.replica.node != node {
             return Err(IdentityError::OtherNode(self.replica.node));
         }
@@ -176,6 +196,7 @@ impl From<wire::Identity> for Identity {
             level: identity.level,
             removed: identity.removed,
             given_up: identity.given_up.into_iter().map(Into::into).collect(),
+            raised_level: identity.raised_level,
         }
     }
 }
@@ -194,6 +215,7 @@ impl From<&Identity> for wire::Identity {
             level: identity.level,
             removed: identity.removed,
             given_up: identity.given_up.iter().copied().map(Into::into).collect(),
+            raised_level: identity.raised_level,
         }
     }
 }
@@ -231,6 +253,16 @@ mod tests {
     fn a_cluster_is_founded_at_the_level_of_its_oldest_release() {
         let old = Identity { level: 0, ..empty(3) };
         assert_eq!(form(&empty(1), &[empty(2), old]).unwrap().level, 0);
+    }
+
+    #[test]
+    fn a_directory_of_a_cluster_founded_by_a_later_release_is_refused() {
+        let mut later = member(1, 7);
+        let nodes = (1..=3).map(NodeId).collect();
+        later.check(NodeId(1), &nodes, false).unwrap();
+        later.founding.as_mut().unwrap().level += 1;
+        let refusal = later.check(NodeId(1), &nodes, false).unwrap_err();
+        assert!(matches!(refusal, IdentityError::NewerLevel(level) if level == LEVEL + 1));
     }
 
     #[test]

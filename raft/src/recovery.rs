@@ -150,6 +150,7 @@ impl Recovery {
         let mut identity = identity
             .filter(|it| it.founding.is_some() && !it.removed)
             .ok_or_else(|| refuse("it does not belong to a cluster".to_owned()))?;
+        identity.check_level().map_err(|error| refuse(error.to_string()))?;
         let me = identity.replica;
         if lost.contains(&me.node) {
             return Err(refuse(format!("it belongs to node {}, which is named as lost", me.node)));

@@ -145,6 +145,15 @@ impl Ledger {
     }
 }
 
+/// A kind that is not known decodes as none, at any depth.
+fn is_known(change: &Kind) -> bool {
+    match change {
+        Kind::Docket(change) => change.kind.is_some(),
+        Kind::Transaction(change) => change.kind.is_some(),
+        _ => true,
+    }
+}
+
 fn partitions_of(topic: TopicId) -> std::ops::RangeInclusive<Key> {
     (topic, 0)..=(topic, u32::MAX)
 }
@@ -175,7 +184,9 @@ impl Machine for ShardMachine {
         let mut state = self.0.lock();
         let mut bytes = command.body().len();
         for GroupChange { group, kind } in changes {
-            let kind = kind.ok_or_else(|| io::Error::other("a group change of a newer release"))?;
+            let kind = kind
+                .filter(is_known)
+                .ok_or_else(|| io::Error::other("a group change of a newer release"))?;
             if let Kind::Docket(change) = &kind {
                 let size = change.encoded_len();
                 bytes = bytes.saturating_sub(size - size / DECISION_DISCOUNT);

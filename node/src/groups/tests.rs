@@ -155,3 +155,16 @@ fn a_full_shard_takes_no_new_pointers_but_moves_those_it_has() {
     story.call(Call::Delete("g".into()));
     assert_eq!(story.offsets(commit("h", false, vec![noted(0, 1), noted(1, 1)])), Ok(vec![1, 1]));
 }
+
+#[test]
+fn a_change_of_a_later_release_is_refused_rather_than_passed_over() {
+    use crate::wire::{GroupChange, group_change::Kind};
+
+    let nested = [Kind::Docket(<_>::default()), Kind::Transaction(<_>::default())];
+    for kind in nested.into_iter().map(Some).chain([None]) {
+        let changes = vec![GroupChange { group: "g".into(), kind }];
+        let body = ShardCommand { changes, folding: false }.encode_to_vec();
+        let applied = ShardMachine::default().apply(LogIndex(1), &Command::new(body.into(), None));
+        assert!(applied.unwrap_err().to_string().contains("newer release"));
+    }
+}

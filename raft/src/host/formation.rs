@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, io, time::Duration};
 
 use asof_log::Store;
-use asof_proto::NodeId;
+use asof_proto::{GroupId, NodeId};
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
@@ -110,6 +110,17 @@ impl Host {
                 if dismissal == Dismissal::AtStart {
                     return self.fail(Fault::Removed);
                 }
+            } else if identity.founding.is_some() && self.level() > identity.cluster_level() {
+                let identity = Identity { raised_level: self.level(), ..identity };
+                if save(self.store(), &identity).await.is_err() {
+                    return;
+                }
+                if let Err(error) = identity.check_level() {
+                    let cause = error.to_string();
+                    return self.fail(Fault::Replica { group: GroupId::METADATA, cause });
+                }
+                self.state.identity.send_replace(identity);
+                continue;
             } else if let Some(own) = identity.cluster() {
                 if let Some(theirs) = identity.outvoted_by(self.peers().len() + 1, &met) {
                     return self.fail(Fault::OtherCluster { own, theirs });

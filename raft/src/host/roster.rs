@@ -37,13 +37,18 @@ impl Host {
         if self.state.directory.send_if_modified(|directory| directory.set_roster(roster)) {
             nodes.into_iter().for_each(|node| self.keep_session(node));
             self.shared.peers.routes.send_replace(());
+            let stored = self.state.identity.borrow().cluster_level();
+            if self.level() > stored {
+                // Wakes the task that records it.
+                self.state.met.send_modify(|_| {});
+            }
         }
     }
 
     /// What every node of the cluster is known to understand. See [`crate::LEVEL`].
     pub fn level(&self) -> u32 {
-        let founded = self.state.identity.borrow().founding.as_ref().map_or(0, |it| it.level);
-        founded.max(self.state.directory.borrow().roster.level)
+        let stored = self.state.identity.borrow().cluster_level();
+        stored.max(self.state.directory.borrow().roster.level)
     }
 
     /// Whether the cluster has removed this incarnation.

@@ -2,11 +2,11 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use asof_log::{Term, Vote};
+use asof_log::{Options, Store, Term, Vote};
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, command, until};
-use crate::{NoQuorum, ReplicaId, wire::Body};
+use crate::{IdentityError, LEVEL, NoQuorum, ReplicaId, Roster, identity::Identity, wire::Body};
 
 #[tokio::test(start_paused = true)]
 async fn an_idle_group_sends_nothing_and_syncs_nothing() {
@@ -229,4 +229,19 @@ async fn reads_that_succeed_do_not_hide_writes_that_hang() {
         }
     });
     cluster.write_among(&[b, c], "under another").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_cluster_has_outgrown_its_release_stops_and_stays_stopped() {
+    let (mut cluster, [a, ..]) = Cluster::of_three().await;
+    let host = cluster.nodes[&a].host.clone();
+    host.set_roster(Roster { level: LEVEL + 1, ..Roster::default() });
+    let fault = tokio::time::timeout(Duration::from_secs(60), host.fault()).await.unwrap();
+    assert!(fault.to_string().contains("run the release that wrote it"), "{fault}");
+
+    cluster.crash(a).await;
+    let (store, _worker) = Store::open(cluster.disks[&a].mount(), Options::tiny()).unwrap();
+    let identity = Identity::decode(&store.node_state()).unwrap().unwrap();
+    let refusal = identity.check(identity.replica.node, &<_>::default(), true).unwrap_err();
+    assert!(matches!(refusal, IdentityError::NewerLevel(level) if level == LEVEL + 1));
 }
