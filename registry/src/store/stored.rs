@@ -6,130 +6,23 @@ use std::{collections::BTreeMap, str::FromStr, sync::Arc};
 
 use prost::Message;
 
+use self::rows::{
+    ChangeRow, Kind, LinkRow, OutcomeRow, SchemaRow, SettingsRow, StoreRow, VersionRow,
+};
 use super::{
     Basis, Change, Code, Definition, Error, Limits, Link, Outcome, Settings, Store, Version, Which,
 };
 
-const FORMAT: u8 = 1;
+mod rows {
+    include!(concat!(env!("OUT_DIR"), "/asof.registry.rs"));
+}
 
-const REGISTER: u32 = 1;
-const IMPORT: u32 = 2;
-const DELETE_SUBJECT: u32 = 3;
-const DELETE_LATEST: u32 = 4;
-const DELETE_VERSION: u32 = 5;
-const SET: u32 = 6;
-const RESET_CONFIG: u32 = 7;
-const RESET_MODE: u32 = 8;
-const RESERVE_IDS: u32 = 9;
+const FORMAT: u8 = 1;
 
 /// Bytes that this release did not write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("schema registry data that is damaged or comes from a newer release")]
 pub struct Unreadable;
-
-#[derive(Message)]
-struct LinkRow {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    subject: String,
-    #[prost(uint32, tag = "3")]
-    version: u32,
-    #[prost(uint32, tag = "4")]
-    id: u32,
-}
-
-#[derive(Message)]
-struct SchemaRow {
-    #[prost(uint32, tag = "1")]
-    id: u32,
-    #[prost(string, tag = "2")]
-    format: String,
-    #[prost(string, tag = "3")]
-    text: String,
-    #[prost(message, repeated, tag = "4")]
-    links: Vec<LinkRow>,
-}
-
-#[derive(Message)]
-struct VersionRow {
-    #[prost(string, tag = "1")]
-    subject: String,
-    #[prost(uint32, tag = "2")]
-    number: u32,
-    #[prost(uint32, tag = "3")]
-    id: u32,
-    #[prost(bool, tag = "4")]
-    is_deleted: bool,
-}
-
-#[derive(Message)]
-struct SettingsRow {
-    #[prost(string, optional, tag = "1")]
-    subject: Option<String>,
-    #[prost(string, optional, tag = "2")]
-    level: Option<String>,
-    #[prost(bool, optional, tag = "3")]
-    normalize: Option<bool>,
-    #[prost(string, optional, tag = "4")]
-    mode: Option<String>,
-}
-
-#[derive(Message)]
-struct StoreRow {
-    #[prost(message, repeated, tag = "1")]
-    schemas: Vec<SchemaRow>,
-    #[prost(message, repeated, tag = "2")]
-    versions: Vec<VersionRow>,
-    #[prost(message, repeated, tag = "3")]
-    settings: Vec<SettingsRow>,
-    #[prost(uint32, tag = "4")]
-    last_id: u32,
-    #[prost(btree_map = "uint32, bytes", tag = "5")]
-    retired: BTreeMap<u32, Vec<u8>>,
-    #[prost(uint32, tag = "6")]
-    forgotten_through: u32,
-}
-
-#[derive(Message)]
-struct ChangeRow {
-    #[prost(uint32, tag = "1")]
-    kind: u32,
-    /// The subject, and the settings to make or the level that was checked.
-    #[prost(message, required, tag = "2")]
-    scope: SettingsRow,
-    #[prost(message, optional, tag = "3")]
-    schema: Option<SchemaRow>,
-    #[prost(uint32, optional, tag = "4")]
-    number: Option<u32>,
-    /// Whichever of "deleted", "permanent" and "forced" the kind has.
-    #[prost(bool, tag = "5")]
-    flag: bool,
-    /// The basis, as ids by version.
-    #[prost(btree_map = "uint32, uint32", tag = "6")]
-    earlier: BTreeMap<u32, u32>,
-    #[prost(uint64, tag = "7")]
-    max_bytes: u64,
-    #[prost(uint32, tag = "8")]
-    max_versions: u32,
-    #[prost(uint32, tag = "9")]
-    max_retired_ids: u32,
-}
-
-#[derive(Message)]
-struct OutcomeRow {
-    /// 0 unless the change was refused.
-    #[prost(uint32, tag = "1")]
-    code: u32,
-    #[prost(string, tag = "2")]
-    message: String,
-    #[prost(uint32, tag = "3")]
-    id: u32,
-    #[prost(uint32, repeated, tag = "4")]
-    numbers: Vec<u32>,
-    #[prost(message, required, tag = "5")]
-    before: SettingsRow,
-}
 
 fn seal(row: &impl Message) -> Vec<u8> {
     [vec![FORMAT], row.encode_to_vec()].concat()
@@ -225,32 +118,35 @@ impl Change {
     /// The change, with the limits that it is to be judged by.
     pub fn encode(&self, limits: Limits) -> Vec<u8> {
         let (mut row, mut scope) = (ChangeRow::default(), Settings::default());
-        (row.kind, row.number, row.flag) = match *self {
+        let (kind, number, flag) = match *self {
             Self::Register { ref definition, ref basis, .. } => {
                 row.schema = Some(SchemaRow::new(0, definition));
                 row.earlier = basis.earlier.iter().copied().collect();
                 scope.level = Some(basis.level);
-                (REGISTER, None, false)
+                (Kind::Register, None, false)
             }
             Self::Import { ref definition, id, number, is_deleted, .. } => {
                 row.schema = Some(SchemaRow::new(id, definition));
-                (IMPORT, number, is_deleted)
+                (Kind::Import, number, is_deleted)
             }
             Self::Delete { which, is_permanent, .. } => match which {
-                None => (DELETE_SUBJECT, None, is_permanent),
-                Some(Which::Latest) => (DELETE_LATEST, None, is_permanent),
-                Some(Which::Number(number)) => (DELETE_VERSION, Some(number), is_permanent),
+                None => (Kind::DeleteSubject, None, is_permanent),
+                Some(Which::Latest) => (Kind::DeleteLatest, None, is_permanent),
+                Some(Which::Number(number)) => (Kind::DeleteVersion, Some(number), is_permanent),
             },
             Self::Set { settings, is_forced, .. } => {
                 scope = settings;
-                (SET, None, is_forced)
+                (Kind::Set, None, is_forced)
             }
-            Self::ResetConfig { .. } => (RESET_CONFIG, None, false),
-            Self::ResetMode { .. } => (RESET_MODE, None, false),
-            Self::ReserveIds(last_id) => (RESERVE_IDS, Some(last_id), false),
+            Self::ResetConfig { .. } => (Kind::ResetConfig, None, false),
+            Self::ResetMode { .. } => (Kind::ResetMode, None, false),
+            Self::ReserveIds(last_id) => (Kind::ReserveIds, Some(last_id), false),
         };
         seal(&ChangeRow {
-            scope: SettingsRow::new(self.subject(), scope),
+            kind: kind.into(),
+            number,
+            flag,
+            scope: Some(SettingsRow::new(self.subject(), scope)),
             max_bytes: limits.bytes,
             max_versions: limits.versions,
             max_retired_ids: limits.retired_ids,
@@ -261,25 +157,28 @@ impl Change {
     /// What [`encode`](Self::encode) wrote.
     pub fn decode(bytes: &[u8]) -> Result<(Self, Limits), Unreadable> {
         let row: ChangeRow = open(bytes)?;
-        let (settings, number, flag) = (row.scope.read()?, row.number, row.flag);
+        let (kind, scope) = (row.kind(), row.scope.unwrap_or_default());
+        let (settings, number, flag) = (scope.read()?, row.number, row.flag);
         let schema = row.schema.map(SchemaRow::read).transpose()?;
         let delete = |subject, which| Self::Delete { subject, which, is_permanent: flag };
-        let change = match (row.kind, row.scope.subject, schema, number) {
-            (REGISTER, Some(subject), Some((_, definition)), _) => {
+        let change = match (kind, scope.subject, schema, number) {
+            (Kind::Register, Some(subject), Some((_, definition)), _) => {
                 let earlier = row.earlier.into_iter().rev().collect();
                 let basis = Basis { level: settings.level.ok_or(Unreadable)?, earlier };
                 Self::Register { subject, definition, basis }
             }
-            (IMPORT, Some(subject), Some((id, definition)), _) => {
+            (Kind::Import, Some(subject), Some((id, definition)), _) => {
                 Self::Import { subject, definition, id, number, is_deleted: flag }
             }
-            (DELETE_SUBJECT, Some(subject), ..) => delete(subject, None),
-            (DELETE_LATEST, Some(subject), ..) => delete(subject, Some(Which::Latest)),
-            (DELETE_VERSION, Some(subject), _, Some(n)) => delete(subject, Some(Which::Number(n))),
-            (SET, subject, ..) => Self::Set { subject, settings, is_forced: flag },
-            (RESET_CONFIG, subject, ..) => Self::ResetConfig { subject },
-            (RESET_MODE, subject, ..) => Self::ResetMode { subject },
-            (RESERVE_IDS, .., Some(last_id)) => Self::ReserveIds(last_id),
+            (Kind::DeleteSubject, Some(subject), ..) => delete(subject, None),
+            (Kind::DeleteLatest, Some(subject), ..) => delete(subject, Some(Which::Latest)),
+            (Kind::DeleteVersion, Some(subject), _, Some(n)) => {
+                delete(subject, Some(Which::Number(n)))
+            }
+            (Kind::Set, subject, ..) => Self::Set { subject, settings, is_forced: flag },
+            (Kind::ResetConfig, subject, ..) => Self::ResetConfig { subject },
+            (Kind::ResetMode, subject, ..) => Self::ResetMode { subject },
+            (Kind::ReserveIds, .., Some(last_id)) => Self::ReserveIds(last_id),
             _ => return Err(Unreadable),
         };
         let (versions, retired_ids) = (row.max_versions, row.max_retired_ids);
@@ -291,9 +190,12 @@ impl Outcome {
     /// The result of [`Store::apply`], for the node that asked.
     pub fn encode(result: Result<Self, Error>) -> Vec<u8> {
         seal(&match result {
-            Ok(Self { id, numbers, before }) => {
-                OutcomeRow { id, numbers, before: SettingsRow::new(None, before), ..<_>::default() }
-            }
+            Ok(Self { id, numbers, before }) => OutcomeRow {
+                id,
+                numbers,
+                before: Some(SettingsRow::new(None, before)),
+                ..<_>::default()
+            },
             Err(Error { code, message }) => {
                 OutcomeRow { code: code as u32, message, ..<_>::default() }
             }
@@ -304,7 +206,7 @@ impl Outcome {
     pub fn decode(bytes: &[u8]) -> Result<Result<Self, Error>, Unreadable> {
         let OutcomeRow { code, message, id, numbers, before } = open(bytes)?;
         if code == 0 {
-            return Ok(Ok(Self { id, numbers, before: before.read()? }));
+            return Ok(Ok(Self { id, numbers, before: before.unwrap_or_default().read()? }));
         }
         let code = Code::ALL.iter().find(|&&known| known as u32 == code).ok_or(Unreadable)?;
         Ok(Err(code.because(message)))
