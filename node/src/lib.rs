@@ -14,6 +14,8 @@ mod audit;
 mod call;
 mod catalog;
 mod compaction;
+#[cfg(test)]
+mod documented;
 mod groups;
 mod grpc;
 mod http;
@@ -30,6 +32,8 @@ pub use access::{Admin, Caller, Identity, Operation, PeerTls, Resource, Security
 pub use asof_raft::{Fault, describe_identity};
 pub use call::CallError;
 pub use catalog::View;
+#[cfg(test)]
+use documented::documented;
 pub use groups::limits::SESSION_TIMEOUT_MS;
 pub use http::http_routes;
 pub use node::Node;

@@ -311,4 +311,21 @@ mod tests {
         assert_eq!(rules.acls().collect::<Vec<_>>(), [&topic("bob", Read, "t")]);
         assert_eq!(rules.acl_count, 1);
     }
+
+    #[test]
+    fn users_quotas_and_acls_stop_at_the_documented_limits() {
+        let mut rules = Rules::default();
+        let mut taken = |change: &dyn Fn(String) -> Kind| {
+            (0..200_000).take_while(|n| run(&mut rules, change(format!("u{n}"))).is_ok()).count()
+        };
+        let user = |name| {
+            Kind::User(UserChange { name, put: vec![Credential::default()], ..<_>::default() })
+        };
+        let quota =
+            |user| Kind::Quota(Quota { user, write_bytes_per_second: Some(1), ..<_>::default() });
+        let acl = |name: String| Kind::AddAcls(Acls { acls: vec![topic("ann", Read, &name)] });
+        assert_eq!(taken(&user), crate::documented("Users"));
+        assert_eq!(taken(&quota), crate::documented("Quotas, that of `'*'` included"));
+        assert_eq!(taken(&acl), crate::documented("ACLs"));
+    }
 }

@@ -405,3 +405,17 @@ fn check_goal(cluster: &ClusterRecord, now: &Placement, goal: &[u32]) -> Result<
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_stop_at_the_documented_limit() {
+        let mut cluster = ClusterRecord::default();
+        let node = |id| NodeRecord { id, ..NodeRecord::default() };
+        let enlisted = (1..1_000).take_while(|&id| cluster.enlist(node(id)).is_ok());
+        assert_eq!(enlisted.count(), crate::documented("Nodes"));
+        assert_eq!(cluster.enlist(node(1)), Ok(()));
+    }
+}

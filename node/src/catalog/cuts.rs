@@ -276,4 +276,29 @@ mod tests {
         run(&catalog, Command::Alter(grow)).unwrap();
         assert_eq!(change(&catalog, Kind::Finish(cut)), Err(Reason::Busy));
     }
+
+    /// How many cuts of about `bytes` each can be made.
+    fn cuts_that_fit(bytes: usize) -> usize {
+        let catalog = catalog();
+        let refused = (1..10_000).find_map(|id| {
+            let mut cut = CutRecord { name: format!("c{id}"), ..attempt(&catalog, id, id) };
+            change(&catalog, Kind::Begin(cut.clone())).unwrap();
+            // Of a size that only many topics would have.
+            cut.name += &"x".repeat(bytes);
+            change(&catalog, Kind::Finish(cut)).err().map(|reason| (id, reason))
+        });
+        let Some((id, Reason::Invalid)) = refused else { panic!("{refused:?}") };
+        id as usize - 1
+    }
+
+    #[test]
+    fn cuts_stop_at_the_documented_limits() {
+        assert_eq!(cuts_that_fit(0), crate::documented("Cuts"));
+        assert_eq!(cuts_that_fit((1 << 20) - 1024), crate::documented("All cuts together") >> 20);
+
+        let (catalog, most) = (catalog(), crate::documented("Cuts being made at once") as u64);
+        let begin = |id| change(&catalog, Kind::Begin(attempt(&catalog, id, id)));
+        assert_eq!((1..=most).try_for_each(begin), Ok(()));
+        assert_eq!(begin(most + 1), Err(Reason::Busy));
+    }
 }

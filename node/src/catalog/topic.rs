@@ -121,4 +121,10 @@ mod tests {
             assert_eq!(led.iter().filter(|holders| holders[1] == led[0][1]).count(), 10);
         }
     }
+
+    #[test]
+    fn replicas_stop_at_the_documented_limit() {
+        let most = crate::documented("Replicas of a partition") as u32;
+        assert_eq!((1..100).rfind(|&replicas| check_size(1, replicas, 100).is_ok()), Some(most));
+    }
 }

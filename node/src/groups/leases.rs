@@ -77,3 +77,22 @@ impl Leases {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leases_stop_at_the_documented_limit_until_some_run_out() {
+        let (mut leases, now, duration) =
+            (Leases::default(), Instant::now(), Duration::from_secs(1));
+        let mut grant = |partition: u32, renewed_at| {
+            let lease = Lease { token: 1, worker: String::new(), start: 0, duration, renewed_at };
+            leases.grant("g", (asof_proto::TopicId(16), partition), lease)
+        };
+        let most = crate::documented("Leases in a shard") as u32;
+        assert!((0..most).all(|partition| grant(partition, now)));
+        assert!(!grant(most, now));
+        assert!(grant(most, now + duration));
+    }
+}

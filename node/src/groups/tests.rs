@@ -168,3 +168,13 @@ fn a_change_of_a_later_release_is_refused_rather_than_passed_over() {
         assert!(applied.unwrap_err().to_string().contains("newer release"));
     }
 }
+
+#[test]
+fn groups_stop_at_the_documented_limit() {
+    let mut story = Story::default();
+    let mut start = |n: usize| story.offsets(commit(&n.to_string(), false, vec![at(16, 0, 1)]));
+    let most = crate::documented("Groups in a shard");
+    assert!((0..most).all(|n| start(n).is_ok()));
+    assert_eq!(start(most), Err(Ground::CoordinatorFull));
+    assert_eq!(start(0), Ok(vec![1]));
+}

@@ -277,4 +277,14 @@ mod tests {
         mark(&mut state, 2, 1, false);
         assert_eq!(state.stable_debt().outputs(), 2);
     }
+
+    #[test]
+    fn open_transactions_stop_at_the_documented_limit() {
+        let mut state = State::default();
+        let most = crate::documented("Open transactions in a partition") as i64;
+        assert!((1..=most).all(|id| write(&mut state, id, Some(1)).is_ok()));
+        assert_eq!(write(&mut state, most + 1, Some(1)), Err(Reason::Busy));
+        mark(&mut state, 1, 1, true);
+        assert!(write(&mut state, most + 1, Some(1)).is_ok());
+    }
 }

@@ -6,7 +6,7 @@ use asof_proto::{
 };
 
 use super::Story;
-use crate::groups::{limits::MAX_OWED_BYTES, shard_of};
+use crate::groups::shard_of;
 use crate::wire::{
     DecideCall, DecisionCall, Filing, Landing, LeaseCall, Parcel, Receipt, Revision,
     decision_answer::Kind as Said, decision_call::Kind as Asked, group_answer::Kind as Answer,
@@ -126,7 +126,7 @@ fn outputs_that_were_admitted_before_a_fence_are_refused_after_it() {
 fn a_shard_takes_only_so_much_that_it_cannot_deliver() {
     let mut story = Story::default();
     let taken = (OUT..OUT + 99).take_while(|&topic| story.decide(topic, 1, 1 << 20).is_ok());
-    assert_eq!(taken.count(), MAX_OWED_BYTES >> 20);
+    assert_eq!(taken.count(), crate::documented("A shard's undelivered decisions") >> 20);
     story.land(OUT, 0, 1, 0);
     story.decide(OUT, 1, 1).unwrap();
 }
@@ -141,4 +141,13 @@ fn decisions_are_still_found_after_the_archive_has_lost_its_tail() {
     story.fail_over();
     let places = [0, 3, 4].map(|number| story.recall(number)).map(|it| (it.offset, it.archived));
     assert_eq!(places, [(0, 3), (1, 2), (2, 1)]);
+}
+
+#[test]
+fn a_frozen_topic_leaves_room_for_the_outputs_of_others() {
+    let mut story = Story::default();
+    let taken = (0..99).take_while(|_| story.decide(OUT, 1, 1 << 20).is_ok()).count();
+    assert_eq!(taken, crate::documented("A shard's undelivered outputs for one topic") >> 20);
+    assert_eq!(story.decide(OUT, 1, 1), Err(Reason::Busy));
+    story.decide(OUT + 1, 1, 1).unwrap();
 }

@@ -274,6 +274,8 @@ fn a_full_shard_drops_only_ids_that_have_long_been_idle() {
     };
     assert_eq!((0..10_000).find_map(|n| init(&mut story, n)), Some(Reason::TooManyTransactions));
     assert!(story.machine.save().unwrap().len() <= MAX_ID_BYTES);
+    let most = crate::documented("A shard's transactional ids");
+    assert!((most - 1160..=most).contains(&story.coordinator.ledger.transactions.id_bytes));
     story.wait(EARLY_EXPIRY);
     assert_eq!((10_000..10_100).find_map(|n| init(&mut story, n)), None);
     assert_eq!(story.state(), Some(State::Ongoing));

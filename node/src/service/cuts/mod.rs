@@ -38,6 +38,13 @@ const LAG_MS: u32 = 1_000;
 /// How long a draft is left alone after its maker must have given up.
 const DRAFT_GRACE_MS: u64 = 2_000;
 
+fn check_partitions(count: u64) -> Result<(), Refusal> {
+    if count > MAX_PARTITIONS {
+        return Err(invalid(format!("a cut has at most {MAX_PARTITIONS} partitions, not {count}")));
+    }
+    Ok(())
+}
+
 impl Node {
     /// Fixes a named position across topics.
     pub async fn create_cut(
@@ -69,11 +76,7 @@ impl Node {
             partitions += u64::from(topic.partitions);
             draft.topics.push(CutTopicRecord { name, id: topic.id, partitions: Vec::new() });
         }
-        if partitions > MAX_PARTITIONS {
-            let message =
-                format!("a cut has at most {MAX_PARTITIONS} partitions, not {partitions}");
-            return Err(invalid(message).into());
-        }
+        check_partitions(partitions)?;
         let name = draft.name.clone();
         if let Err(error) = Box::pin(self.make_cut(draft, deadline)).await {
             // If there is no time left for this, the draft is abandoned a little later.
@@ -280,5 +283,16 @@ impl Node {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partitions_stop_at_the_documented_limit() {
+        let most = crate::documented("Partitions in a cut") as u64;
+        assert_eq!([most, most + 1].map(|count| check_partitions(count).is_ok()), [true, false]);
     }
 }

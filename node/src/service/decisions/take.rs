@@ -57,6 +57,14 @@ fn check(request: &TakeRequest) -> Result<(), Refusal> {
     }
 }
 
+fn check_partitions(count: usize) -> Result<(), Refusal> {
+    if count > MAX_POINTERS_PER_REQUEST {
+        let limit = MAX_POINTERS_PER_REQUEST;
+        return Err(invalid(format!("a worker's topics have at most {limit} partitions")));
+    }
+    Ok(())
+}
+
 impl Node {
     /// Leases a partition that has undecided records, and gives the first of them.
     pub async fn take(
@@ -115,10 +123,7 @@ impl Node {
         for name in topics.iter().collect::<BTreeSet<_>>() {
             self.authorize(caller, Operation::Read, Resource::Topic(name))?;
             let topic = self.find_topic(name, 0, deadline).await?;
-            if targets.len() + topic.partitions as usize > MAX_POINTERS_PER_REQUEST {
-                let limit = MAX_POINTERS_PER_REQUEST;
-                return Err(invalid(format!("a worker's topics have at most {limit} partitions")));
-            }
+            check_partitions(targets.len() + topic.partitions as usize)?;
             targets.extend((0..topic.partitions).filter_map(|at| Target::new(&topic, at).ok()));
         }
         let measure = |target: Target| async move {
@@ -223,5 +228,16 @@ impl Node {
             Said::Held(held) => Ok(v1::RenewResponse { held }),
             _ => Err(unexpected()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partitions_stop_at_the_documented_limit() {
+        let most = crate::documented("Partitions in a worker's topics");
+        assert_eq!([most, most + 1].map(|count| check_partitions(count).is_ok()), [true, false]);
     }
 }

@@ -300,3 +300,22 @@ impl Node {
         Ok(Outcome::decode(&changed.schemas).map_err(|_| unexpected())??)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_stop_at_the_documented_limit() {
+        let mut store = Store::default();
+        let mut register = |n: usize| {
+            let definition = Definition::new(Format::Avro, n.to_string(), Vec::new());
+            let change =
+                Change::Register { subject: "s".into(), definition, basis: store.basis("s") };
+            store.apply(&change, Limits::default()).map(drop).map_err(|error| error.code)
+        };
+        let most = crate::documented("Versions of a subject, soft-deleted ones included");
+        assert_eq!((0..most).try_for_each(&mut register), Ok(()));
+        assert_eq!(register(most), Err(Code::TooLarge));
+    }
+}
