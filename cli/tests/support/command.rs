@@ -20,8 +20,14 @@ use super::{BINARY, PATIENCE, eventually};
 
 /// `asof ARGS`, where `args` is split at spaces.
 pub fn asof(args: &str) -> Asof {
-    let mut command = Command::new(BINARY);
-    command.args(args.split_whitespace());
+    asof_under(&[], args)
+}
+
+/// The same, as the last arguments of `wrapper`.
+pub fn asof_under(wrapper: &[String], args: &str) -> Asof {
+    let mut words = wrapper.iter().map(String::as_str).chain([BINARY]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).args(args.split_whitespace());
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"ASOF_") {
             command.env_remove(name);

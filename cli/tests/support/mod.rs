@@ -20,7 +20,7 @@ use std::{
 };
 
 pub use cluster::TestCluster;
-pub use command::{Asof, Finished, Running, asof};
+pub use command::{Asof, Finished, Running, asof, asof_under};
 pub use grpc::{Grpc, append_request, block_on};
 pub use http::{http_agent, http_get};
 
