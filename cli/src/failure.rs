@@ -3,7 +3,7 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use asof_client::Error;
+use asof_client::{Error, Reason};
 
 use crate::output::say;
 
@@ -42,6 +42,11 @@ impl Failure {
         Self::new(3, message)
     }
 
+    /// Status 3, for want of a quorum.
+    pub fn frozen(message: impl Display) -> Self {
+        Self::refused(message).note("`asof status` shows which nodes are missing.")
+    }
+
     /// Status 4.
     pub fn unknown(message: impl Display) -> Self {
         Self::new(4, message)
@@ -78,14 +83,22 @@ impl From<anyhow::Error> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
+            Error::Refused(_) if error.reason() == Some(Reason::Frozen) => Self::frozen(error),
             Error::Refused(_) => Self::refused(error),
             Error::Unknown(_) => Self::unknown(error).note("It is safe to run the command again."),
             Error::InvalidInput(_) => Self::usage(error),
+            Error::Unreachable(_) if error.to_string().contains("invalid peer certificate") => {
+                Self::other(error).note(
+                    "--tls-ca must name the authority that signed the nodes' certificates. If \
+                     those lack the host in --servers, give a name that they have as --tls-name.",
+                )
+            }
             Error::Unreachable(_) => Self::other(error)
                 .note(
                     "Name the nodes with --servers or ASOF_SERVERS, or start some with `asof dev`.",
                 )
-                .note("Nodes that use TLS need --tls-ca."),
+                .note("The port is that of a node's --listen, usually 7400, and not Kafka's 9092.")
+                .note("Give --tls-ca if the nodes use TLS, and only then."),
             _ => Self::other(error),
         }
     }

@@ -183,7 +183,13 @@ impl Output {
 /// Prints a command's whole answer. If nobody reads it, the command still ends with its own status.
 pub fn print(write: impl FnOnce(&mut Output) -> io::Result<()>) -> Result<(), Failure> {
     let mut output = Output::new();
-    match write(&mut output).and_then(|()| output.flush()) {
+    unless_closed(write(&mut output).and_then(|()| output.flush()))
+}
+
+/// For a command that has more to do than print: a reader that has left is no failure, and no
+/// reason to end with status 0 either.
+pub fn unless_closed(written: io::Result<()>) -> Result<(), Failure> {
+    match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot_write(error)),
         _ => Ok(()),
     }

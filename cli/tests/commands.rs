@@ -38,6 +38,7 @@ fn json_lines(records: &[Value]) -> String {
 fn a_topic_is_created_described_altered_and_deleted() {
     let cluster = cluster_with(1, "--partitions 2 --set max.message.bytes=4096");
     run(&cluster, "topic create t").run().exits(3).says("exists");
+    run(&cluster, "audit checkpoint").run().exits(3).says("audit.required=true");
     run(&cluster, "topic create ../t").run().exits(3);
     run(&cluster, "topic create u --set retention").run().exits(2).says("KEY=VALUE");
     let listed = run(&cluster, "topic list --json").ok().json();
@@ -233,6 +234,26 @@ fn a_follower_ends_quietly_when_its_pipe_closes() {
 }
 
 #[test]
+fn a_closed_pipe_is_quiet_and_never_passes_for_finished_work() {
+    let cluster = cluster_with(1, "");
+    let path = cluster.dir().join("input");
+    fs::write(&path, "a\nb\nc\n").unwrap();
+    // It may notice the closed pipe before it notices the end of its input.
+    let produced = run(&cluster, "produce t --json").arg(&path).run_unread();
+    match produced.code {
+        Some(0) => produced.says("Committed 3 records"),
+        _ => produced.exits(1).says("was closed").says("Committed: lines 1-3"),
+    };
+    run(&cluster, "topic create u").ok();
+    let pipe = run(&cluster, "pipe t u --group g --to-end --window 1 --json").arg("--").arg("cat");
+    pipe.run_unread().exits(0).says("Decided on 3 records");
+    for command in ["status", "topic list", "consume u --to-end", "group describe g", "why u/0@1"] {
+        assert_eq!(run(&cluster, command).run_unread().exits(0).stderr, "", "{command}");
+    }
+    assert_eq!(asof("completions zsh").run_unread().exits(0).stderr, "");
+}
+
+#[test]
 fn a_paused_first_server_holds_no_command_up() {
     let cluster = cluster_with(3, "--partitions 3");
     cluster.pause(&[1]);
@@ -258,8 +279,13 @@ fn status_tells_healthy_from_degraded_from_frozen_from_gone() {
             status => Err(status),
         });
     }
-    cluster.asof("status --wait --timeout 3s").run().exits(1).says("no progress");
-    let offsets = run(&cluster, "offsets t --json").run().exits(3);
+    cluster
+        .asof("status --wait --timeout 3s")
+        .run()
+        .exits(1)
+        .says("no progress")
+        .says("node recover");
+    let offsets = run(&cluster, "offsets t --json").run().exits(3).says("`asof status`");
     assert_eq!(
         offsets.lines(),
         [r#"{"partition":0,"start":0,"end":0,"leader":null,"state":"frozen"}"#]

@@ -122,7 +122,7 @@ async fn list(topic: &str, connection: &Connection) -> Result<(), Failure> {
     })?;
     match offsets.iter().filter(|at| at.is_frozen()).count() {
         0 => Ok(()),
-        frozen => Err(Failure::refused(format!(
+        frozen => Err(Failure::frozen(format!(
             "{} frozen, and not shown",
             count(frozen as u64, "partition")
         ))),

@@ -61,7 +61,7 @@ impl Offsets {
         })?;
         match offsets.iter().filter(|offsets| offsets.is_frozen()).count() {
             0 => Ok(()),
-            frozen => Err(Failure::refused(format!(
+            frozen => Err(Failure::frozen(format!(
                 "{} frozen: the end shown is the last one known to be committed",
                 count(frozen as u64, "partition")
             ))),

@@ -67,10 +67,12 @@ impl Status {
         }
         if self.wait && !status.healthy {
             let timeout = humantime::format_duration(client.timeout());
-            return Err(Failure::other(format!("no progress for {timeout}: {}", summary(&status))));
+            let failure =
+                Failure::other(format!("no progress for {timeout}: {}", summary(&status)));
+            return Err(failure.note(advice(&status)));
         }
         if groups(&status).any(PartitionStatus::is_frozen) {
-            return Err(Failure::refused(summary(&status)));
+            return Err(Failure::refused(summary(&status)).note(advice(&status)));
         }
         Ok(())
     }
@@ -158,6 +160,26 @@ fn summary(status: &ClusterStatus) -> String {
         tally(replicas.filter(|replica| replica.state == state).count(), "replica", &state);
     }
     if parts.is_empty() { "not healthy yet".into() } else { parts.join(", ") }
+}
+
+/// What to do about a cluster that is not healthy.
+fn advice(status: &ClusterStatus) -> &'static str {
+    let is_frozen = groups(status).any(PartitionStatus::is_frozen);
+    match (status.nodes.iter().all(|node| node.up), is_frozen) {
+        _ if status.cluster.is_none() => {
+            "Start every node in --peers. If they are running, their logs say why they do not meet."
+        }
+        (false, true) => {
+            "Start the nodes that are down. If their disks are lost for good, see \
+             `asof node recover --help`."
+        }
+        (false, false) => "Start the nodes that are down, or replace them: see `asof node --help`.",
+        (true, true) => {
+            "If this outlasts an election, `asof consume TOPIC --to-end` says why. For a partition \
+             with no copy left, see `asof node refound --help`."
+        }
+        (true, false) => "The nodes' logs say what holds a replica up. --timeout waits longer.",
+    }
 }
 
 fn show(output: &mut Output, status: &ClusterStatus) -> io::Result<()> {

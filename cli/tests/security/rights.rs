@@ -51,7 +51,7 @@ fn commands_say_what_is_missing(cluster: &Secured) {
     cluster.by("nobody", "topic list").run().exits(3).says("the password is wrong, or there is no");
     let anonymous = cluster.asof("topic list").env("ASOF_TLS_CA", cluster.tls("ca.crt"));
     anonymous.run().exits(3).says("needs a user and a password");
-    cluster.asof("topic list --timeout 300ms").run().exits(1).says("need --tls-ca");
+    cluster.asof("topic list --timeout 300ms").run().exits(1).says("Give --tls-ca");
     let create = cluster.admin("user create admin").env("ASOF_NEW_PASSWORD", "x");
     create.run().exits(3).says("is the administrator");
     cluster.admin("acl deny shop --operation all --topic pay*").run().exits(2).says("--prefix");

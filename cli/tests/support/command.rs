@@ -102,6 +102,15 @@ impl Asof {
         running.finish()
     }
 
+    /// Runs the command with no input, and a standard output whose reader has left.
+    pub fn run_unread(mut self) -> Finished {
+        let (_, writer) = std::io::pipe().unwrap();
+        let output = self.command.stdin(Stdio::null()).stdout(writer).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        let name = format!("{:?}", self.command);
+        Finished { name, code: output.status.code(), stdout: Vec::new(), stderr }
+    }
+
     /// Runs the command, which must succeed.
     #[track_caller]
     pub fn ok(self) -> Finished {

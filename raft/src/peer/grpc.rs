@@ -49,7 +49,11 @@ pub async fn dial(address: String, tls: Option<ClientTlsConfig>) -> io::Result<P
         .max_decoding_message_size(MAX_FRAME_BYTES)
         .link(ReceiverStream::new(outgoing))
         .await
-        .map_err(|status| io::Error::other(format!("not a peer listener: {:?}", status.code())))?;
+        .map_err(|_| {
+            io::Error::other(
+                "that is not a peer listener, or only one of the two has --peer-tls-ca",
+            )
+        })?;
     Ok(pipe(tx, incoming.into_inner()))
 }
 

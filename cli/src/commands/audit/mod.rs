@@ -7,7 +7,7 @@ mod digest;
 mod fates;
 mod verify;
 
-use asof_client::{Client, Offset, PartitionOffsets, Start, Stop};
+use asof_client::{Client, Offset, PartitionOffsets, Reason, Start, Stop};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use serde_json::json;
@@ -22,6 +22,7 @@ use crate::{
     output::{count, counting_bar, print, say},
 };
 
+const DEFAULT_TRAIL: &str = "asof.audit";
 const CONCURRENT_READS: usize = 8;
 
 pub const EXAMPLES: &str = "\
@@ -36,7 +37,7 @@ pub enum Audit {
     #[command(after_help = "Example:\n  asof audit checkpoint ledger > friday.txt")]
     Checkpoint {
         /// The topic
-        #[arg(default_value = "asof.audit")]
+        #[arg(default_value = DEFAULT_TRAIL)]
         topic: String,
 
         #[command(flatten)]
@@ -66,7 +67,14 @@ impl Audit {
 }
 
 async fn take_checkpoint(client: &Client, topic: String) -> Result<Checkpoint, Failure> {
-    let described = client.describe_topic(&topic).await?.topic;
+    let described = match client.describe_topic(&topic).await {
+        Err(error) if error.reason() == Some(Reason::UnknownTopic) && topic == DEFAULT_TRAIL => {
+            return Err(Failure::refused(format!("there is no audit trail {topic:?} yet")).note(
+                "`asof topic alter NAME --set audit.required=true` mirrors a topic's records to it.",
+            ));
+        }
+        described => described?.topic,
+    };
     if described.settings.get("immutable").is_none_or(|value| value != "true") {
         return Err(Failure::refused(format!(
             "{topic:?} is not immutable, so its records may rightly go; `asof topic alter \
@@ -76,7 +84,7 @@ async fn take_checkpoint(client: &Client, topic: String) -> Result<Checkpoint, F
     let offsets = client.offsets(&topic).await?;
     if let Some(frozen) = offsets.iter().find(|offsets| offsets.is_frozen()) {
         let partition = frozen.partition;
-        return Err(Failure::refused(format!("{topic}/{partition} is frozen: its end is unknown")));
+        return Err(Failure::frozen(format!("{topic}/{partition} is frozen: its end is unknown")));
     }
     let name = &topic;
     let records = offsets.iter().map(|at| at.end.0.saturating_sub(at.start.0)).sum();

@@ -184,7 +184,7 @@ fn expect_free(manifest: &Manifest, existing: &[Topic]) -> Result<(), Failure> {
     match taken.as_slice() {
         [] => Ok(()),
         taken => Err(Failure::refused(format!("these topics exist already: {taken:?}"))
-            .note("Nothing was restored. Choose the others with --topic, or use a new cluster.")),
+            .note("Nothing was restored. Delete them, choose the others with --topic, or use a new cluster.")),
     }
 }
 

@@ -234,7 +234,7 @@ async fn save_topics(
             if offsets.is_frozen() {
                 let (name, partition) = (&topic.name, offsets.partition);
                 let message = format!("{name}/{partition} is frozen, so its end is not known");
-                return Err(Failure::refused(message));
+                return Err(Failure::frozen(message));
             }
             work.push((saved.len(), *topic, offsets));
         }

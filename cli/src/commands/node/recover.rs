@@ -6,10 +6,7 @@ use std::path::PathBuf;
 use asof_client::NodeId;
 use asof_node::Recovery;
 
-use super::{
-    list::{joined, partition_name},
-    named,
-};
+use super::{list::partition_name, named};
 use crate::{
     failure::Failure,
     output::{confirm, count, print, say},
@@ -53,7 +50,7 @@ impl Recover {
         let recovery =
             Recovery::plan(&data, &lost.iter().copied().collect(), &trust).map_err(failed)?;
         let revived = recovery.revived.iter().map(|it| {
-            let fate = format!("goes on with what nodes {} hold", joined(&it.survivors));
+            let fate = format!("goes on with what is on {}", named(&it.survivors));
             [partition_name(&it.topic, it.partition), fate]
         });
         let gone = (recovery.gone.iter()).map(|(topic, partition)| {

@@ -18,7 +18,7 @@ use super::{Pipe, REFUSED, program::Trouble};
 use crate::{
     commands::record_json::Contents,
     failure::Failure,
-    output::{Output, abridged, cannot_write, count, say, spinner},
+    output::{Output, abridged, count, say, spinner, unless_closed},
 };
 
 /// How much of a record the report shows. `--json` has all of it.
@@ -82,12 +82,8 @@ impl Pipe {
                 if finding == Finding::Same {
                     continue;
                 }
-                // Its verdict is in its exit status, which a reader that leaves must not turn to 0.
-                match bar.suspend(|| report(&mut stdout, decision, &finding, self.connection.json))
-                {
-                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-                    written => written.map_err(cannot_write)?,
-                }
+                let json = self.connection.json;
+                unless_closed(bar.suspend(|| report(&mut stdout, decision, &finding, json)))?;
             }
             next = page.next.max(next + 1);
         }

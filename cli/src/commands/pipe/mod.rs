@@ -16,7 +16,7 @@ use self::program::{Program, Trouble};
 use super::Connection;
 use crate::{
     failure::Failure,
-    output::{Output, cannot_write, count, say, spinner},
+    output::{Output, cannot_write, count, say, spinner, unless_closed},
     signals::Stop,
     values::parse_duration,
 };
@@ -260,7 +260,11 @@ impl Run<'_> {
             let (decision, partition) = (id.to_string(), span.partition);
             let (start, end) = (span.start.0, span.end.0);
             let line = Decided { decision, partition, start, end, outputs, gave_up };
-            self.output.json(&line).and_then(|()| self.output.flush()).map_err(cannot_write)?;
+            let written = self.output.json(&line).and_then(|()| self.output.flush());
+            match self.pipe.to_end {
+                true => unless_closed(written)?,
+                false => written.map_err(cannot_write)?,
+            }
         }
         Ok(())
     }

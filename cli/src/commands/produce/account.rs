@@ -129,7 +129,11 @@ impl Account {
                 count(in_doubt, "line")
             )),
             (Some((line, Some(refusal))), _) => {
-                Failure::refused(format!("line {line} was refused: {refusal}"))
+                let message = format!("line {line} was refused: {refusal}");
+                match refusal.reason {
+                    Reason::Frozen => Failure::frozen(message),
+                    _ => Failure::refused(message),
+                }
             }
             (Some((line, None)), _) => {
                 Failure::refused(format!("contact was lost, and line {line} did not commit"))

@@ -23,7 +23,7 @@ use tokio::sync::{Notify, mpsc};
 use super::{Connection, claim::one_partition, record_json::Format, schema::Encoding};
 use crate::{
     failure::Failure,
-    output::{Output, count, progress_bar, say},
+    output::{Output, cannot_write, count, progress_bar, say},
     values::parse_claim,
 };
 use account::{Account, Fate, runs_in};
@@ -168,9 +168,13 @@ impl Produce {
         let runs = report.settle(&client, troubled).await;
 
         let committed = count(report.account.committed(), "record");
-        let output_error = report
-            .output_error
-            .map(|error| Failure::other(format!("cannot write to standard output: {error}")));
+        let output_error = match report.output_error {
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Some(cannot_write(error)),
+            Some(_) if stopped.is_err() => {
+                Some(Failure::other("standard output was closed before the input ended"))
+            }
+            _ => None,
+        };
         let was_empty = report.account.committed() == 0;
         report.account.conclude(output_error.or(stopped.err()), &runs)?;
         if was_empty && self.expect_offset.or(self.claim).is_some() {

@@ -225,7 +225,7 @@ fn list(output: &mut Output, topics: &[asof_client::Topic], json: bool) -> io::R
         return topics.iter().try_for_each(|topic| output.json(&Line::new(topic, Vec::new())));
     }
     if topics.is_empty() {
-        say("There are no topics. Make one with `asof topic create NAME`.");
+        say("There are no topics that you may see. `asof topic create NAME` makes one.");
         return Ok(());
     }
     let rows = (topics.iter()).map(|topic| {

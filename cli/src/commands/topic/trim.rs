@@ -78,7 +78,7 @@ impl Trim {
         let (name, PartitionOffsets { partition, end, .. }) = (&self.name, offsets);
         match self.before {
             _ if offsets.is_frozen() => {
-                Err(Failure::refused(format!("{name}/{partition} is frozen")))
+                Err(Failure::frozen(format!("{name}/{partition} is frozen")))
             }
             Start::Offset(offset) if offset > end => Err(Failure::refused(format!(
                 "offset {offset} is out of range: {name}/{partition} ends at {end}"
