@@ -41,6 +41,7 @@ async fn connection(io: Socket, router: Router, closing: CancellationToken) {
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES)
+            .max_header_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(io), TowerToHyperService::new(router))
     );
     tokio::select! {
