@@ -352,7 +352,7 @@ impl Node {
         for (name, rows) in topics.iter_mut().filter(|_| !described.progress.is_empty()) {
             let Some(topic) = self.catalog.topic(name).map_err(view_failed)? else { continue };
             for leased in &described.progress {
-                if let Some(at) = leased.pointer.as_ref().filter(|at| at.topic_id == topic.id.0) {
+                if let Some(at) = leased.pointer.as_ref().filter(|at| at.topic_id == topic.id) {
                     rows.entry(at.partition).or_default().worker.clone_from(&leased.worker);
                 }
             }
