@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use asof_client::{Client, ClientBuilder};
 
-use crate::{failure::Failure, secret};
+use crate::{failure::Failure, secret, values::parse_duration};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection and output")]
