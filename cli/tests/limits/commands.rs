@@ -64,7 +64,7 @@ pub fn cases() -> Vec<Case> {
         .passed()
         .and(FAR_BYTES),
         case("A file with a password or certificates", "too large", |node, n| {
-            with_file(node, "status --user ann --password-file", "", n)
+            with_file(node, "status --tls-ca", "", n)
         })
         .passed()
         .and(FAR_BYTES),

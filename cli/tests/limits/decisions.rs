@@ -74,6 +74,11 @@ pub fn cases() -> Vec<Case> {
             decide(node, |it| it.give_up = Some(GiveUp { reason: text(n), ..GiveUp::default() }))
         }),
         case("A decision's outputs, at 64 bytes more for each", "smaller windows", large_outputs),
+    ]
+}
+
+pub fn wide_cases() -> Vec<Case> {
+    vec![
         case("Partitions that a decision has outputs for", "at most {} partitions", wide_outputs)
             .stated(),
     ]

@@ -47,6 +47,7 @@ suites! {
     of_topics: topics::cases, Node::start(&[]);
     of_groups: groups::cases, Node::start(&[]);
     of_decisions: decisions::cases, Node::start(&[]);
+    of_wide_decisions: decisions::wide_cases, Node::roomy();
     of_shards: shards::cases, Node::start(&[]);
     of_schemas: schemas::cases, Node::start(&[]);
     of_access: access::cases, Node::start(&[&access::few_connections()]);

@@ -31,13 +31,13 @@ pub const PASSWORD: &str = "correct horse";
 pub const TIMEOUT_MS: u32 = 60_000;
 
 /// A command that runs its arguments under the cap.
-fn capped() -> [String; 4] {
+fn capped(cap_bytes: usize) -> [String; 4] {
     // The cap counts what the allocator reserves, a gibibyte at a time if left alone, and the
     // threads' stacks, which would depend on the machine.
     let script = format!(
         "ulimit -c 0 && ulimit -d {} && \
          MIMALLOC_ARENA_RESERVE=32MiB TOKIO_WORKER_THREADS=2 exec \"$@\"",
-        CAP_BYTES >> 10
+        cap_bytes >> 10
     );
     ["sh".into(), "-c".into(), script, "sh".into()]
 }
@@ -50,18 +50,23 @@ pub struct Node {
 
 impl Node {
     pub fn start(flags: &[&str]) -> Self {
-        Self::launch(flags, false)
+        Self::launch(flags, false, CAP_BYTES)
+    }
+
+    /// One with room for a thousand partitions, which reserve more than the cap as they start.
+    pub fn roomy() -> Self {
+        Self::launch(&[], false, 4 * CAP_BYTES)
     }
 
     /// One that requires credentials. Every user has [`PASSWORD`].
     pub fn secured(flags: &[&str]) -> Self {
-        Self::launch(flags, true)
+        Self::launch(flags, true, CAP_BYTES)
     }
 
-    fn launch(flags: &[&str], is_secured: bool) -> Self {
+    fn launch(flags: &[&str], is_secured: bool, cap_bytes: usize) -> Self {
         let mut cluster = TestCluster::planned(1);
         let spec = &mut cluster.node_mut(1).spec;
-        spec.prefix = capped().iter().map(Into::into).collect();
+        spec.prefix = capped(cap_bytes).iter().map(Into::into).collect();
         spec.flags.extend(flags.iter().map(Into::into));
         if is_secured {
             spec.flags.push("--auth".into());
@@ -130,7 +135,7 @@ impl Node {
         let is_local = args.starts_with("serve") || args.starts_with("dev");
         let timeout = if is_local || args.contains("--timeout") { "" } else { "--timeout 80s" };
         let (name, flags) = args.split_at(args.find(" --").unwrap_or(args.len()));
-        let command = asof_under(&capped(), &format!("{name} {timeout} {flags}"));
+        let command = asof_under(&capped(CAP_BYTES), &format!("{name} {timeout} {flags}"));
         let command = command.env("ASOF_SERVERS", &self.cluster.node(1).spec.listen);
         match self.is_secured {
             true => command.env("ASOF_USER", "admin").env("ASOF_PASSWORD", PASSWORD),
