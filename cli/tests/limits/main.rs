@@ -18,6 +18,7 @@ mod records;
 mod requests;
 mod schemas;
 mod shards;
+mod socket;
 #[path = "../support/mod.rs"]
 mod support;
 mod topics;

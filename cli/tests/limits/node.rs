@@ -5,24 +5,28 @@
 use std::{
     fs,
     io::{self, Read},
-    net::TcpStream,
+    path::PathBuf,
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
 
 use asof_kafka::ErrorCode;
-use asof_proto::v1::{AppendRequest, Objection, Refusal, append_response::Outcome};
+use asof_proto::v1::{
+    AppendRequest, Objection, Refusal, append_response::Outcome, log_client::LogClient,
+};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
-use tonic::{Request, Status, transport::Channel};
+use tonic::{
+    Request, Status,
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint},
+};
 
 use crate::{
     case::Answer,
     kafka::Kafka,
-    support::{
-        Asof, PATIENCE, TestCluster, append_request, asof_under, block_on, eventually, http_agent,
-    },
+    socket::{Socket, connect},
+    support::{Asof, TestCluster, append_request, asof_under, block_on, eventually, http_agent},
 };
 
 /// Of private writable memory, whether it has been touched or not.
@@ -44,7 +48,8 @@ fn capped(cap_bytes: usize) -> [String; 4] {
 
 pub struct Node {
     pub cluster: TestCluster,
-    is_secured: bool,
+    /// Of a node that requires TLS and credentials.
+    authority: Option<PathBuf>,
     names: AtomicUsize,
 }
 
@@ -65,15 +70,21 @@ impl Node {
 
     fn launch(flags: &[&str], is_secured: bool, cap_bytes: usize) -> Self {
         let mut cluster = TestCluster::planned(1);
+        let tls = cluster.dir().join("tls");
         let spec = &mut cluster.node_mut(1).spec;
         spec.prefix = capped(cap_bytes).iter().map(Into::into).collect();
         spec.flags.extend(flags.iter().map(Into::into));
         if is_secured {
+            asof_under(&[], "certs").arg(&tls).ok();
+            spec.peers.clear();
+            spec.flags.extend(["--tls-cert".into(), tls.join("tls.crt").into_os_string()]);
+            spec.flags.extend(["--tls-key".into(), tls.join("tls.key").into_os_string()]);
             spec.flags.push("--auth".into());
             spec.env.push(("ASOF_ADMIN_PASSWORD".into(), PASSWORD.into()));
         }
         cluster.start_all().unwrap();
-        let node = Self { cluster, is_secured, names: AtomicUsize::new(0) };
+        let authority = is_secured.then(|| tls.join("ca.crt"));
+        let node = Self { cluster, authority, names: AtomicUsize::new(0) };
         node.asof("status --wait").ok();
         node.asof("topic create t").ok();
         node.assert_it_serves();
@@ -137,14 +148,20 @@ impl Node {
         let (name, flags) = args.split_at(args.find(" --").unwrap_or(args.len()));
         let command = asof_under(&capped(CAP_BYTES), &format!("{name} {timeout} {flags}"));
         let command = command.env("ASOF_SERVERS", &self.cluster.node(1).spec.listen);
-        match self.is_secured {
-            true => command.env("ASOF_USER", "admin").env("ASOF_PASSWORD", PASSWORD),
-            false => command,
-        }
+        let Some(authority) = &self.authority else { return command };
+        command
+            .env("ASOF_TLS_CA", authority)
+            .env("ASOF_USER", "admin")
+            .env("ASOF_PASSWORD", PASSWORD)
     }
 
     pub fn channel(&self) -> Channel {
-        self.cluster.grpc(1).channel
+        let Some(authority) = &self.authority else { return self.cluster.grpc(1).channel };
+        let authority = Certificate::from_pem(fs::read(authority).unwrap());
+        let tls = ClientTlsConfig::new().ca_certificate(authority).domain_name("localhost");
+        let endpoint =
+            Endpoint::from_shared(format!("https://{}", self.cluster.node(1).spec.listen));
+        block_on(endpoint.unwrap().tls_config(tls).unwrap().connect()).unwrap()
     }
 
     pub fn append(&self, request: AppendRequest) -> Answer {
@@ -153,19 +170,19 @@ impl Node {
 
     pub fn append_as(&self, user: &str, request: AppendRequest) -> Answer {
         let mut request = Request::new(request);
-        if self.is_secured {
+        if self.authority.is_some() {
             request.metadata_mut().insert("authorization", basic(user).parse().unwrap());
         }
-        appended(call(self.cluster.grpc(1).log().append(request))?.outcome)
+        appended(call(LogClient::new(self.channel()).append(request))?.outcome)
     }
 
-    pub fn kafka(&self) -> Kafka {
-        Kafka::connect(&self.cluster.node(1).spec.kafka_listen)
+    pub fn kafka(&self) -> Kafka<Box<dyn Socket>> {
+        Kafka::over(connect(&self.cluster.node(1).spec.kafka_listen, self.authority.as_deref()))
     }
 
     /// Sends a Kafka frame of `head` and `zeros`, for as long as the node reads.
-    pub fn frame(&self, kafka: &mut Kafka, head: &[u8], zeros: usize) -> Answer {
-        let peer = kafka.socket.local_addr().unwrap().to_string();
+    pub fn frame(&self, kafka: &mut Kafka<Box<dyn Socket>>, head: &[u8], zeros: usize) -> Answer {
+        let peer = kafka.socket.tcp().local_addr().unwrap().to_string();
         let size = u32::try_from(head.len() + zeros).unwrap().to_be_bytes();
         let mut frame = size.as_slice().chain(head).chain(io::repeat(0).take(zeros as u64));
         drop(io::copy(&mut frame, &mut kafka.socket));
@@ -181,8 +198,7 @@ impl Node {
 
     /// Sends an HTTP request as it is, for as long as the node reads.
     pub fn http(&self, mut request: impl Read) -> Answer {
-        let mut socket = TcpStream::connect(&self.cluster.node(1).spec.http_listen).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut socket = connect(&self.cluster.node(1).spec.http_listen, self.authority.as_deref());
         drop(io::copy(&mut request, &mut socket));
         let mut response = Vec::new();
         drop(socket.read_to_end(&mut response));
