@@ -18,7 +18,7 @@ not committed is sealed, so that it never will. It is safe to repeat.
 Exit status: 0 if all are committed, 3 if some are sealed, 4 if some are still unknown.
 
 Example, with the token that `asof produce` printed:
-  asof settle v1:events:16:0:5312461218331790101:7:120:2:9f0c51ab")]
+  asof settle v1:events:16:0:5312461218331790101:7:120:2:92df06d5")]
 pub struct Settle {
     /// Tokens from `asof produce`
     #[arg(required = true, value_name = "TOKEN")]
