@@ -167,7 +167,7 @@ impl Window {
             async move {
                 unanswered.fetch_add(1, Ordering::Relaxed);
                 let answer = connection.decisions().decide(request).await;
-                let refusal = answer.as_ref().err().and_then(refusal_in);
+                let refusal = answer.as_ref().err().and_then(refusal_of_decision);
                 if answer.is_ok() || refusal.is_some() {
                     unanswered.fetch_sub(1, Ordering::Relaxed);
                 }
@@ -203,4 +203,11 @@ impl Window {
         }
         Ok(verdict)
     }
+}
+
+/// A node's transport turns away a request that is too large to read, with only a code to say so.
+fn refusal_of_decision(status: &tonic::Status) -> Option<Refusal> {
+    let message = "the decision's outputs are too large to send; take smaller windows";
+    let unread = || Refusal::new(crate::Reason::TooLarge, message);
+    refusal_in(status).or_else(|| (status.code() == tonic::Code::OutOfRange).then(unread))
 }
