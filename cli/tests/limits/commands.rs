@@ -39,7 +39,13 @@ fn pipe(node: &Node, bytes: usize) -> Answer {
     let (input, output) = (node.topic(""), node.topic(""));
     node.append(append_request(&input, 0, &["one"])).unwrap();
     let args = format!("pipe {input} {output} --group {input} --to-end --");
-    run(node.asof(&format!("{args} head -c {bytes} /dev/zero")))
+    let refusal = run(node.asof(&format!("{args} head -c {bytes} /dev/zero"))).unwrap_err();
+    // What is within this limit is too large for a node to read, which is a refusal too.
+    assert!(
+        refusal.contains("wrote more than") || refusal.contains("smaller windows"),
+        "{refusal}"
+    );
+    Err(refusal)
 }
 
 /// Each byte of the record becomes a member with a long name.

@@ -51,6 +51,7 @@ suites! {
     of_wide_decisions: decisions::wide_cases, Node::roomy();
     of_shards: shards::cases, Node::start(&[]);
     of_schemas: schemas::cases, Node::start(&[]);
+    of_the_registry: schemas::registry_cases, Node::start(&[]);
     of_access: access::cases, Node::start(&[&access::few_connections()]);
     of_logins: access::login_cases, Node::secured(&[&access::few_per_user()]);
     of_commands: commands::cases, Node::start(&[]);

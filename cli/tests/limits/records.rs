@@ -70,8 +70,9 @@ fn inflated(node: &Node, bytes: usize) -> Answer {
 }
 
 fn ahead(node: &Node, lead_ms: usize) -> Answer {
+    let topic = node.topic("--set retention.ms=86400000");
     let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
-    append(node, "t", batch_of(&[record(now_ms + lead_ms as i64, "")], Compression::None, None))
+    append(node, &topic, batch_of(&[record(now_ms + lead_ms as i64, "")], Compression::None, None))
 }
 
 fn claim(node: &Node, number: usize) -> Answer {
@@ -111,7 +112,7 @@ pub fn cases() -> Vec<Case> {
         ),
         // The clock moves on while the batch is on its way.
         case(
-            "A timestamp's lead on the node's clock, unless `message.timestamp.after.max.ms` is set",
+            "A timestamp's lead on the node's clock, by default, with `retention.ms` or `min.compaction.lag.ms`",
             "is {}",
             ahead,
         )

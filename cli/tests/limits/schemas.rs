@@ -95,7 +95,7 @@ fn evolve(node: &Node, versions: [Value; 2]) -> Answer {
 fn forks(node: &Node, _: usize) -> Answer {
     let fork = |n: u32| json!({ "anyOf": [{ "minimum": n }, { "maxLength": n }] });
     let forks: Value = (0..40).map(fork).collect();
-    evolve(node, [2, 1].map(|most| json!({ "maxItems": most, "allOf": forks })))
+    evolve(node, [1, 2].map(|most| json!({ "maxItems": most, "allOf": forks })))
 }
 
 fn deep_change(node: &Node, depth: usize) -> Answer {
@@ -137,17 +137,23 @@ fn import(node: &Node, id: usize) -> Answer {
 }
 
 fn reserve(node: &Node, last_id: usize) -> Answer {
+    let set_mode =
+        |mode: &str| node.rest("PUT /mode?force=true", &json!({ "mode": mode })).unwrap();
+    set_mode("IMPORT");
     let change = Some(Change::ReserveIds(last_id as u32));
     let request = ConfigureSchemasRequest { change, timeout_ms: TIMEOUT_MS, ..Default::default() };
-    call(SchemasClient::new(node.channel()).configure_schemas(request)).map(drop)
+    let answer = call(SchemasClient::new(node.channel()).configure_schemas(request));
+    set_mode("READWRITE");
+    answer.map(drop)
 }
 
 const LARGE_BYTES: usize = 1_000_000;
 
 /// One schema under many subjects is stored once, and listed for each.
 fn list(node: &Node, bytes: usize) -> Answer {
-    let schema = described(node, LARGE_BYTES);
-    for _ in 0..bytes.div_ceil(LARGE_BYTES) {
+    // Escaped once more in the list, it takes twice its size there.
+    let schema = json!({ "description": "\\".repeat(LARGE_BYTES / 2) });
+    for _ in 0..bytes.div_ceil(2 * LARGE_BYTES) {
         register(node, &node.fresh(), "JSON", &schema, &[]).unwrap();
     }
     node.rest("GET /schemas", &Value::Null).map(drop)
@@ -228,6 +234,11 @@ pub fn cases() -> Vec<Case> {
         case("Values in a JSON record, at any depth", limit_of, values).and(2_000_000),
         case("Steps in checking a record, besides 100 for each byte", "steps", costly_record)
             .climbed(),
+    ]
+}
+
+pub fn registry_cases() -> Vec<Case> {
+    vec![
         case("An imported id above the highest so far", "the limit is {}", import),
         case("The ids that a restore reserves", "the limit is {}", reserve),
         case("The answer to `GET /schemas`", "passes {} bytes", list).stated(),

@@ -38,11 +38,18 @@ fn members(node: &Node, bytes: usize) -> Answer {
 }
 
 fn pointers(node: &Node, bytes: usize) -> Answer {
-    let (topic, shares) = (node.topic("--partitions 64"), shares(bytes));
-    names_in(2 + bytes % 2).zip(shares.chunks(64)).try_for_each(|(group, shares)| {
-        let pointers = shares.iter().enumerate().map(|(at, share)| pointer(&topic, at, share - 64));
-        commit(node, group, pointers.collect())
-    })
+    let (topic, shares) = (node.topic("--partitions 16"), shares(bytes));
+    let groups: Vec<_> = names_in(2).zip(shares.chunks(16)).collect();
+    let send = |(group, shares): &(String, &[usize]), less: usize| {
+        let last = shares.len() - 1;
+        let share = |at: usize| shares[at] - 64 - if at == last { less } else { 0 };
+        commit(node, group.clone(), (0..=last).map(|at| pointer(&topic, at, share(at))).collect())
+    };
+    // The last commit fits if it is one byte smaller.
+    let (last, others) = groups.split_last().unwrap();
+    others.iter().try_for_each(|group| send(group, 0)).unwrap();
+    send(last, 1).unwrap();
+    send(last, 0)
 }
 
 fn pending(node: &Node, bytes: usize) -> Answer {
@@ -76,7 +83,7 @@ fn pending(node: &Node, bytes: usize) -> Answer {
 pub fn cases() -> Vec<Case> {
     vec![
         case("A shard's groups and their members", "more members", members).give_or_take(1024),
-        case("A shard's pointers", "more pointers", pointers),
+        case("A shard's pointers", "more pointers", pointers).climbed(),
         case("Pointers in a shard's open transactions", "", pending),
     ]
 }
