@@ -366,7 +366,7 @@ fn a_copy_that_is_left_alone_is_never_refounded_and_goes_on_once_it_is_trusted()
 
     cluster.stop(&[1]);
     recover("--trust t/7").exits(1).says("no partition \"t/7\"");
-    assert!(fate(recover("--trust t/0").exits(0)).unwrap().contains("what nodes 1 hold"));
+    assert!(fate(recover("--trust t/0").exits(0)).unwrap().contains("what is on node 1"));
     cluster.launch(&[1]);
     cluster.asof("produce t --timeout 60s").input("c\n").ok();
     wait_until("it has moved", || placement(&cluster, "t") == [BTreeSet::from([1, 4, 5])]);
