@@ -3,12 +3,7 @@
 //! Invariant: any activity's failure fails the whole. At the end, each record that was written has
 //! been read once, and retention, compaction and the audit trail have done their work.
 
-use std::{
-    collections::BTreeMap,
-    rc::Rc,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use asof_client::Client;
@@ -34,8 +29,9 @@ use crate::{
 
 /// The activity whose latency the progress line shows.
 pub const MAIN: &str = "kafka";
-/// Also how often space is given back, so that a minute's mean takes in one whole cycle.
-const RETENTION: Duration = Duration::from_secs(60);
+/// Space is given back twice a minute, so that a minute's mean takes in whole cycles. Records are kept
+/// for a cycle and a half: with a whole number, chance would decide how many segments remain.
+const RETENTION: [(&str, &str); 2] = [("segment.ms", "30000"), ("retention.ms", "45000")];
 const BATCH_RECORDS: u32 = 8;
 const ABORT_EVERY: u64 = 5;
 const TRAIL: &str = "asof.audit";
@@ -260,8 +256,9 @@ async fn create(driver: &Driver, name: &str, partitions: u32, kind: Kind) -> Res
         Kind::Compacted => Some(("cleanup.policy", "compact")),
         Kind::Plain | Kind::Grouped | Kind::Copied => None,
     };
-    let set = Vec::from_iter(setting.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    driver.create(&Spec { name, partitions, retention: Some(RETENTION), set: &set }).await
+    let set = RETENTION.into_iter().chain(setting);
+    let set: Vec<_> = set.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+    driver.create(&Spec { name, partitions, retention: None, set: &set }).await
 }
 
 fn work(per_s: f64, timings: &Histogram<u64>) -> Work {
