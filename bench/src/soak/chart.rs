@@ -86,6 +86,7 @@ fn panel(area: &Area<'_>, title: &str, lines: &[Vec<f64>], is_logarithmic: bool)
     let mut chart = ChartBuilder::on(area)
         .caption(title, (FONT, 18))
         .margin(10)
+        .margin_right(24)
         .x_label_area_size(24)
         .y_label_area_size(48)
         .build_cartesian_2d(0.0..end, 0.0..top)?;
