@@ -44,7 +44,7 @@ impl Failure {
 
     /// Status 3, for want of a quorum.
     pub fn frozen(message: impl Display) -> Self {
-        Self::refused(message).note("`asof status` shows which nodes are missing.")
+        Self::refused(message).note("`asof status` shows which replicas are down or damaged.")
     }
 
     /// Status 4.

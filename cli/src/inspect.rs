@@ -39,6 +39,12 @@ impl Inspect {
                 "{dir:?} is not an Asof data directory; name the --data of one `asof serve`, \
                  or a node-N inside that of `asof dev`"
             ),
+            OpenError::Locked => {
+                anyhow!("another process is using {dir:?}; stop it, or run `asof status --verify`")
+            }
+            OpenError::Io(_) if matches!(dir.try_exists(), Ok(false)) => {
+                anyhow!("{dir:?} does not exist")
+            }
             error => anyhow!("cannot inspect {dir:?}: {error}"),
         })?;
         drop(waiting);

@@ -11,7 +11,7 @@ use asof_proto::v1::{Reason, Refusal, read_request::Until};
 use crate::{
     assert_everywhere, numbered,
     serve::refused,
-    support::{Asof, TestCluster, asof, paths_under, scratch_dir},
+    support::{Asof, TestCluster, asof, paths_under, scratch_dir, wait_until},
 };
 
 /// Where the first topic's first partition lives.
@@ -95,6 +95,10 @@ fn the_same_record_damaged_on_all_three_is_an_error_and_never_skipped() {
     assert!(consumed.says("damaged").lines() == history()[..15]);
     let verified = cluster.asof("status --verify --timeout 5s").run();
     assert!(matches!(verified.code, Some(1 | 3)), "{verified:?}");
+    wait_until("status to show a repair that cannot end", || {
+        let status = cluster.asof("status").run();
+        status.text().lines().take(1).any(|it| it.contains("damaged") || it.contains("repairing"))
+    });
 
     cluster.asof("produce t --partition 1 --timeout 30s").input("unaffected\n").ok();
     assert_eq!(cluster.grpc(2).history("t", 1), ["unaffected"]);
@@ -180,7 +184,7 @@ fn verify_mends_damage_under_a_running_node() {
     let mut cluster = stopped_cluster();
     cluster.heal();
     damage_record(&cluster, 2, 7);
-    inspect(&cluster, 2).run().exits(1).says("another process");
+    inspect(&cluster, 2).run().exits(1).says("asof status --verify");
     cluster.asof("status --verify --timeout 30s").ok();
     assert_eq!(cluster.grpc(1).status().unwrap().nodes[1].repaired, 1);
 
@@ -214,6 +218,6 @@ fn a_directory_of_a_newer_format_is_refused_and_left_as_it_is() {
 fn inspect_creates_nothing_where_there_is_no_node() {
     let dir = scratch_dir();
     asof("inspect").arg(dir.path()).run().exits(1).says("not an Asof data directory");
-    asof("inspect").arg(dir.path().join("missing")).run().exits(1).says("missing");
+    asof("inspect").arg(dir.path().join("missing")).run().exits(1).says("does not exist");
     assert_eq!(paths_under(dir.path()), [] as [&Path; 0]);
 }
