@@ -51,8 +51,9 @@ impl RealDisk {
 
     /// Calls `observe` with the time that each sync took, on the thread that made it.
     #[must_use]
-    pub fn on_sync(self, observe: impl Fn(Duration) + Send + Sync + 'static) -> Self {
-        Self { timer: SyncTimer(Arc::new(observe)), ..self }
+    pub fn on_sync(mut self, observe: impl Fn(Duration) + Send + Sync + 'static) -> Self {
+        self.timer = SyncTimer(Arc::new(observe));
+        self
     }
 
     /// The file system's size, as of the last look at its free space.
@@ -74,6 +75,14 @@ impl RealDisk {
             Err(TryLockError::WouldBlock) => Err(OpenError::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
+    }
+}
+
+impl Drop for RealDisk {
+    /// Closing is not enough: a child that another thread is starting shares the handle, and with it
+    /// the lock, until it has loaded its program.
+    fn drop(&mut self) {
+        drop(self.handle.unlock());
     }
 }
 
@@ -238,5 +247,20 @@ impl DiskFile for RealFile {
             // Only advice: without it a scrub checks the page cache's copy.
             let _ = fadvise(&self.file, position, Some(bytes), Advice::DontNeed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_ends_with_the_disk_although_a_copy_of_its_handle_lives_on() {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = RealDisk::open(dir.path()).unwrap();
+        let _inherited = disk.handle.try_clone().unwrap();
+        assert!(matches!(RealDisk::open(dir.path()), Err(OpenError::Locked)));
+        drop(disk);
+        RealDisk::open(dir.path()).unwrap();
     }
 }
