@@ -257,7 +257,7 @@ fn a_survivor_recovers_from_a_lost_majority_and_fences_it() {
     recover("--lost 2,9 --yes").exits(1).says("no node 9");
     recover("--lost 2,3").exits(2).says("even if it was acknowledged").says("--yes");
     let report = recover("--lost 2,3 --yes").exits(0).lines();
-    assert!(report.iter().any(|line| line.starts_with("t/0 ") && line.contains("nodes 1")));
+    assert!(report.iter().any(|line| line.starts_with("t/0 ") && line.contains("on node 1")));
     assert!(report.iter().any(|line| line.starts_with("elsewhere/0 ") && line.contains("no copy")));
     cluster.launch(&[1]);
     cluster.asof("produce t --timeout 60s").input("c\n").ok();
