@@ -19,12 +19,24 @@ use crate::{
     schedule::{Action, Fault, World},
 };
 
+/// A seed for each generation of clients. Two with the same would pick the same producer ids, and a
+/// node would rightly take the second's batches for repeats.
+struct Generations(u64);
+
+impl Generations {
+    fn next_seed(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(1 << 32);
+        self.0
+    }
+}
+
 pub struct Nemesis<'a, 'b> {
     testbed: &'a mut Testbed<'b>,
     watch: &'a Watch<'a>,
     load: &'a Load,
     world: World,
     workload: Workload,
+    generations: Generations,
     outages: Vec<Pending>,
 }
 
@@ -37,8 +49,9 @@ impl<'a, 'b> Nemesis<'a, 'b> {
         world: World,
         seed: u64,
     ) -> Result<Self> {
-        let workload = Workload::start(load, seed)?;
-        Ok(Self { testbed, watch, load, world, workload, outages: Vec::new() })
+        let mut generations = Generations(seed);
+        let workload = Workload::start(load, generations.next_seed())?;
+        Ok(Self { testbed, watch, load, world, workload, generations, outages: Vec::new() })
     }
 
     /// Waits until every workload is under way, and the first fault has something to harm.
@@ -65,14 +78,14 @@ impl<'a, 'b> Nemesis<'a, 'b> {
             actions.push(Action::ExpectHealth);
         }
         for action in actions.iter().chain([&Action::ExpectCommits]) {
-            self.step(action, fault)?;
+            self.step(action)?;
         }
         self.watch.consumers(self.testbed, &self.load.recorder)?;
         pending.complete(Step::Ok(Reply::Over));
         Ok(())
     }
 
-    fn step(&mut self, action: &Action, fault: Fault) -> Result<()> {
+    fn step(&mut self, action: &Action) -> Result<()> {
         let (watch, duration) = (self.watch, std::time::Duration::from_millis);
         match *action {
             Action::Hold(ms) => thread::sleep(duration(ms)),
@@ -94,7 +107,7 @@ impl<'a, 'b> Nemesis<'a, 'b> {
                 self.world.apply(action);
             }
             Action::KillClients => {
-                self.workload = Workload::start(self.load, fault.seed)?;
+                self.workload = Workload::start(self.load, self.generations.next_seed())?;
                 self.recorder().note(Note::Action { what: format!("{action:?}") });
             }
             _ => self.change(action)?,
@@ -133,5 +146,19 @@ impl<'a, 'b> Nemesis<'a, 'b> {
 
     fn recorder(&self) -> &Recorder {
         &self.load.recorder
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn no_two_generations_of_clients_share_a_seed() {
+        let mut generations = Generations(u64::MAX);
+        let seeds: BTreeSet<u64> = (0..1000).map(|_| generations.next_seed()).collect();
+        assert_eq!(seeds.len(), 1000);
     }
 }
