@@ -46,7 +46,7 @@ pub(super) async fn show(node: Arc<Node>, caller: Caller, Wanted { group }: Want
             "end": it.end,
             "frozen": it.frozen,
             "lag": it.lag.unwrap_or(0),
-            "member": it.member_id,
+            "member": it.member_id.as_ref().or(it.worker.as_ref()),
         })
     };
     Ok(json!({
