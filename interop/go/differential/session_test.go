@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -106,8 +107,21 @@ func read(conn net.Conn, response kmsg.Response) error {
 	return nil
 }
 
+// verifying is held by a write in a transaction. Kafka checks concurrent ones with the coordinator
+// in one batch, and picks the error codes of all of them by the version of the first.
+var verifying sync.Mutex
+
+func isVerified(request kmsg.Request) bool {
+	produce, isProduce := request.(*kmsg.ProduceRequest)
+	return isProduce && produce.TransactionID != nil || request.Key() == kmsg.TxnOffsetCommit.Int16()
+}
+
 // exchange sends a request at the version it already has.
 func exchange(conn net.Conn, request kmsg.Request) kmsg.Response {
+	if isVerified(request) {
+		verifying.Lock()
+		defer verifying.Unlock()
+	}
 	write(conn, request)
 	response := request.ResponseKind()
 	if err := read(conn, response); err != nil {
