@@ -10,7 +10,10 @@ use asof_log::Store;
 use asof_proto::{GroupId, NodeId};
 use asof_raft::{Env, Fault, Host, HostConfig, IdentityError, Pipe, Replica};
 use parking_lot::RwLock;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use crate::{
     access::Guard,
@@ -27,6 +30,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// A running node, without listeners. Its methods are the service layer.
 pub struct Node {
     pub(crate) host: Host,
+    /// When it began to look for its peers.
+    pub(crate) started: Instant,
     pub(crate) catalog: Arc<Catalog>,
     /// Set once the cluster has formed.
     pub(crate) metadata: OnceLock<Replica>,
@@ -58,6 +63,7 @@ impl Node {
         let metrics = Metrics::new(env.wall_clock_ms());
         let node = Arc::new(Self {
             host: Host::start(config, store, env).await?,
+            started: Instant::now(),
             catalog: Arc::new(Catalog::new(view)),
             metadata: OnceLock::new(),
             partitions: RwLock::default(),

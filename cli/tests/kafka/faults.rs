@@ -1,8 +1,8 @@
 //! The gate, the ends and the order of writes while nodes fail.
 
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpStream};
 
-use asof_kafka::{ErrorCode, find_coordinator, produce};
+use asof_kafka::{ErrorCode, find_coordinator, metadata, produce};
 use asof_proto::batch::{Compression, Stamp};
 
 use crate::{
@@ -48,6 +48,9 @@ fn without_a_quorum_every_acks_is_refused_and_only_the_past_is_served() {
     wait_until("it gives up the lead", || kafka.topic("t").partitions[0].leader_id == -1);
     let metadata = kafka.call(&metadata_of("t", false));
     assert_eq!(metadata.topics[0].partitions[0].error_code, ErrorCode::LEADER_NOT_AVAILABLE);
+    // A client that was told of this node alone would never find the majority.
+    wait_until("it has lost both", || kafka.topic("t").partitions[0].isr_nodes == [leader as i32]);
+    assert_eq!(kafka.call(&metadata_of("t", false)).brokers.len(), 3);
     let past = kafka.fetch("t", 0);
     assert_eq!((values(&past), past.high_watermark), (vec!["before".to_owned()], -1));
     // Any of these, answered from what the node knows, would make a consumer reset.
@@ -59,6 +62,23 @@ fn without_a_quorum_every_acks_is_refused_and_only_the_past_is_served() {
     assert_eq!(kafka.fetch("unheard-of", 0).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
     assert_eq!(kafka.try_create(new_topic("u", 1, 1, &[])).error_code, ErrorCode::NOT_CONTROLLER);
     assert_nothing_was_written(&mut cluster);
+}
+
+#[test]
+fn a_node_that_has_just_started_lists_every_broker() {
+    let (mut cluster, _) = cluster_with_history(&[]);
+    for id in cluster.ids() {
+        cluster.kill(&[id]);
+        cluster.node_mut(id).start().unwrap();
+        let address = &cluster.node(id).spec.kafka_listen;
+        wait_until("it listens", || TcpStream::connect(address).is_ok());
+        let no_topics = metadata::Request { topics: Some(Vec::new()), ..Default::default() };
+        let first = eventually("it answers", || {
+            connect(&cluster, id).try_call(&no_topics).ok_or("it closed the connection")
+        });
+        assert_eq!(Vec::from_iter(first.brokers.iter().map(|b| b.node_id as u32)), cluster.ids());
+        cluster.heal();
+    }
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The cluster as Kafka's clients are shown it: ApiVersions, DescribeCluster and
 //! FindCoordinator, and the names that Metadata uses.
 //!
+//! Invariant: a node that it has met is left out of the brokers only by one that reaches a majority.
+//! Clients forget a broker that is not listed, and would be left with the node that is cut off.
+//!
 //! In single-address mode each node presents itself as the only broker, and all use the same
 //! id. A client that loses its node and comes back through another finds one broker that has
 //! moved. So KafkaJS never splits a `sendBatch`, even if the metadata changes in the middle of
@@ -23,21 +26,24 @@ const CONTROLLER_ENDPOINTS: i8 = 2;
 /// How long a node that is starting keeps a client waiting, before sending it elsewhere.
 const START_TIMEOUT_MS: u32 = 3_000;
 
+#[derive(Default)]
 pub(super) struct Broker {
     pub id: i32,
     pub host: String,
     pub port: i32,
     pub rack: Option<String>,
+    pub is_up: bool,
 }
 
 impl Broker {
-    fn new(id: i32, address: &str, rack: Option<String>) -> Option<Self> {
+    fn new(id: i32, address: &str, rack: Option<String>, is_up: bool) -> Option<Self> {
         let (host, port) = address.rsplit_once(':')?;
         Some(Self {
             id,
             host: host.trim_matches(['[', ']']).to_owned(),
             port: port.parse().ok()?,
             rack,
+            is_up,
         })
     }
 }
@@ -73,21 +79,29 @@ impl Door {
         if self.options.is_single_address { SINGLE_BROKER } else { node.0.cast_signed() }
     }
 
-    /// The nodes that are up, in order of id.
+    /// The nodes that are up, in order of id. A minority cannot tell which are, and lists all.
     pub(super) fn brokers(&self) -> Vec<Broker> {
         let host = &self.node.host;
-        let mut peers = if self.options.is_single_address { Vec::new() } else { host.peers() };
-        peers.retain(|peer| peer.live.is_some());
-        let others = peers.iter().map(|peer| (peer.node, peer.kafka_address.as_str()));
-        let all = others.chain([(self.node.id(), host.kafka_address())]);
+        let peers = if self.options.is_single_address { Vec::new() } else { host.peers() };
+        let others = peers.iter().map(|it| (it.node, it.kafka_address.as_str(), it.live.is_some()));
+        let all = others.chain([(self.node.id(), host.kafka_address(), true)]);
+        let has_majority = all.clone().filter(|&(.., is_up)| is_up).count() * 2 > peers.len() + 1;
         let cluster = self.node.catalog.cluster().ok().flatten().unwrap_or_default();
         let rack =
             |node: NodeId| Some(cluster.node(node.0)?.rack.clone()).filter(|rack| !rack.is_empty());
         let mut brokers: Vec<_> = all
-            .filter_map(|(node, address)| Broker::new(self.broker_id(node), address, rack(node)))
+            .filter(|&(.., is_up)| is_up || !has_majority)
+            .filter_map(|(node, address, is_up)| {
+                Broker::new(self.broker_id(node), address, rack(node), is_up)
+            })
             .collect();
         brokers.sort_by_key(|broker| broker.id);
         brokers
+    }
+
+    /// The broker with this id, if it is up.
+    pub(super) fn broker(&self, id: i32) -> Option<Broker> {
+        self.brokers().into_iter().find(|broker| broker.id == id && broker.is_up)
     }
 
     /// A partition's leader and its epoch. The single broker always leads, and has no epoch.
@@ -114,7 +128,11 @@ impl Door {
     /// An error closes the connection: these responses have no way to say "ask another node".
     pub(super) async fn refresh(&self) -> Result<(), String> {
         let refreshed = self.node.refresh_metadata(Deadline::after_ms(START_TIMEOUT_MS)).await;
-        refreshed.map_err(|refusal| refusal.message)
+        refreshed.map_err(|refusal| refusal.message)?;
+        if !self.options.is_single_address {
+            self.node.wait_to_meet_peers().await;
+        }
+        Ok(())
     }
 
     pub(super) async fn describe_cluster(
@@ -133,7 +151,7 @@ impl Door {
             });
         }
         self.refresh().await?;
-        let broker = |Broker { id, host, port, rack }| describe_cluster::Broker {
+        let broker = |Broker { id, host, port, rack, .. }| describe_cluster::Broker {
             broker_id: id,
             host,
             port,
@@ -160,9 +178,7 @@ impl Door {
             let (Broker { id: node_id, host, port, .. }, failure) =
                 match self.coordinator(&key, key_type).await {
                     Ok(broker) => (broker, Failure::default()),
-                    Err(failure) => {
-                        (Broker { id: -1, host: String::new(), port: -1, rack: None }, failure)
-                    }
+                    Err(failure) => (Broker { id: -1, port: -1, ..Broker::default() }, failure),
                 };
             let Failure { code: error_code, message: error_message } = failure;
             Coordinator { key, node_id, host, port, error_code, error_message }
@@ -191,7 +207,6 @@ impl Door {
             }
             error => unavailable(error.to_string()),
         })?);
-        let broker = self.brokers().into_iter().find(|broker| broker.id == id);
-        broker.ok_or_else(|| unavailable(format!("node {id} is down")))
+        self.broker(id).ok_or_else(|| unavailable(format!("node {id} is down")))
     }
 }

@@ -29,7 +29,7 @@ impl<'a> Hints<'a> {
             return None;
         }
         if !self.named.contains_key(&id) {
-            self.named.insert(id, self.door.brokers().into_iter().find(|it| it.id == id)?);
+            self.named.insert(id, self.door.broker(id)?);
         }
         Some((id, epoch))
     }
@@ -60,7 +60,7 @@ impl<'a> Hints<'a> {
 
     pub(super) fn endpoints(self) -> Vec<fetch::Endpoint> {
         let endpoint =
-            |Broker { id, host, port, rack }| fetch::Endpoint { node_id: id, host, port, rack };
+            |Broker { id, host, port, rack, .. }| fetch::Endpoint { node_id: id, host, port, rack };
         self.named.into_values().map(endpoint).collect()
     }
 }

@@ -57,8 +57,12 @@ impl Door {
                     self.authorized_operations(Resource::Topic(name));
             }
         }
-        let broker =
-            |Broker { id, host, port, rack }| metadata::Broker { node_id: id, host, port, rack };
+        let broker = |Broker { id, host, port, rack, .. }| metadata::Broker {
+            node_id: id,
+            host,
+            port,
+            rack,
+        };
         Ok(Response {
             brokers: brokers.into_iter().map(broker).collect(),
             cluster_id: Some(self.cluster_id()),
@@ -154,7 +158,7 @@ impl Door {
     }
 
     fn describe(&self, topic: TopicRecord, brokers: &[Broker]) -> TopicResponse {
-        let is_up = |id: &i32| brokers.iter().any(|broker| broker.id == *id);
+        let is_up = |id: &i32| brokers.iter().any(|broker| broker.id == *id && broker.is_up);
         let partition = |partition: u32| {
             let replica_nodes: Vec<_> = match self.options.is_single_address {
                 true => vec![SINGLE_BROKER],

@@ -25,6 +25,8 @@ use crate::{
 pub(super) const FRESHNESS_TIMEOUT_MS: u32 = 400;
 /// How long a description waits for elections that have the votes to succeed.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(2);
+/// How long after a node starts its peers may take to find it, before they count as down.
+const MEETING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The topics that a request names.
 pub(crate) struct Topics {
@@ -169,6 +171,16 @@ impl Node {
     /// Whether enough of a partition's replicas are up to elect a leader.
     pub(super) fn can_elect(&self, target: &Target) -> bool {
         self.holders_up(target).len() * 2 > target.holders.len()
+    }
+
+    /// Gives a node that has just started time to learn which of its peers are up.
+    pub(crate) async fn wait_to_meet_peers(&self) {
+        let until = self.started + MEETING_PATIENCE;
+        let mut routes = self.host.watch_routes();
+        while Instant::now() < until
+            && self.host.peers().iter().any(|peer| peer.live.is_none())
+            && let Ok(Ok(())) = timeout_at(until, routes.changed()).await
+        {}
     }
 
     /// Gives short elections among these topics' partitions time to end.
