@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     client, patiently,
-    support::{Finished, TestCluster, block_on},
+    support::{Finished, TestCluster, block_on, eventually},
+    wait_for_archive,
 };
 
 #[track_caller]
@@ -103,8 +104,12 @@ fn the_tree_says_why_each_branch_ends(cluster: &TestCluster) {
     tree.extend(["0 right 0..1 deleted", "1 raw 0..2 removed"]);
     tree.extend(["3 raw 2..3 removed", "3 raw 3..4 produced"]);
     assert_eq!(why(cluster, "sum/0@0"), tree);
+    wait_for_archive(cluster, "join");
     run(cluster, "topic trim asof.decisions --before end --yes").exits(0);
-    assert_eq!(why(cluster, "sum/0@0"), ["null sum 0..1 expired"]);
+    eventually("the shard lets go", || match why(cluster, "sum/0@0") {
+        steps if steps == ["null sum 0..1 expired"] => Ok(()),
+        steps => Err(steps),
+    });
 
     run(cluster, "why raw/0@0").exits(3).says("are gone");
     run(cluster, "why raw/0@4").exits(3).says("ends at 4");
@@ -128,6 +133,7 @@ fn a_check_shows_what_would_change_and_writes_nothing(cluster: &TestCluster) {
     cluster.grpc(1).commit("words", 0, &["ab", "cd", "ef", "gh", "two\nlines"]);
     let pipe = "pipe words shouts --group shouting --window 2 --dead-letter rejects";
     run(cluster, &format!("{pipe} --to-end -- tr a-z A-Z")).exits(0);
+    wait_for_archive(cluster, "shouting");
     let state = || {
         ["offsets shouts", "offsets rejects", "offsets asof.decisions", "group describe shouting"]
             .map(|command| run(cluster, &format!("{command} --json")).exits(0).json())

@@ -15,7 +15,7 @@ use asof_proto::v1::{
     DecideRequest, DecisionId, Output, Reason, Record, Refusal, TakeRequest, TakeResponse, Window,
     decide_response::Outcome, decisions_client::DecisionsClient,
 };
-use support::{Asof, Finished, Grpc, PATIENCE, TestCluster, block_on, eventually};
+use support::{Asof, Finished, Grpc, PATIENCE, TestCluster, block_on, eventually, wait_until};
 
 /// Runs a command that must succeed, however slow the machine is.
 #[track_caller]
@@ -66,6 +66,13 @@ fn history(cluster: &TestCluster, group: &str) -> Vec<Decision> {
             return decisions;
         }
     }
+}
+
+/// A group's decisions reach `asof.decisions` some time after their outputs are delivered.
+#[track_caller]
+fn wait_for_archive(cluster: &TestCluster, group: &str) {
+    let id = history(cluster, group).last().unwrap().id;
+    wait_until("it is archived", || cluster.grpc(1).end("asof.decisions", id.shard) > id.number);
 }
 
 fn output(topic: &str, value: &str) -> Output {

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::{
     client, decision, delivered, history, output, patiently, run, stage,
-    support::{TestCluster, block_on, eventually, wait_until},
-    taking,
+    support::{TestCluster, block_on, eventually},
+    taking, wait_for_archive,
 };
 
 /// Each run of a first partition's offsets: its start, its decision, and whether that is hearsay.
@@ -16,10 +16,6 @@ fn origins(cluster: &TestCluster, topic: &str, end: u64) -> Vec<(u64, Option<Dec
     let span = Span::new(topic, 0, Offset(0)..Offset(end));
     let origins = block_on(client(cluster).origins(&span)).unwrap();
     origins.iter().map(|origin| (origin.start.0, origin.decision, origin.unverified)).collect()
-}
-
-fn wait_for_archive(cluster: &TestCluster, id: DecisionId) {
-    wait_until("it is archived", || cluster.grpc(1).end("asof.decisions", id.shard) > id.number);
 }
 
 pub fn a_decision_says_what_it_read_and_where_its_outputs_went(cluster: &TestCluster) {
@@ -56,7 +52,7 @@ pub fn a_decision_says_what_it_read_and_where_its_outputs_went(cluster: &TestClu
         json!([{"key": "h", "value": "1"}, {"key": "asof.decision", "value": id.to_string()}])
     );
 
-    wait_for_archive(cluster, id);
+    wait_for_archive(cluster, "told");
     let (topic, until) = ("asof.decisions".into(), v1::read_request::Until::UntilEnd(true));
     let read = v1::ReadRequest { topic, partition: id.shard, until: Some(until), ..<_>::default() };
     let archived = cluster.grpc(1).read(read).0.remove(id.number as usize);
@@ -122,7 +118,7 @@ pub fn only_the_cluster_writes_the_archive_and_its_owner_may_trim_it(cluster: &T
     run(cluster, "topic alter asof.decisions --set retention.ms=86400000");
 
     let ids: Vec<_> = history(cluster, "kept").iter().map(|decision| decision.id).collect();
-    wait_for_archive(cluster, ids[1]);
+    wait_for_archive(cluster, "kept");
     let DecisionId { shard, number } = ids[1];
     run(cluster, &format!("topic trim asof.decisions --partition {shard} --before {number} --yes"));
     let client = client(cluster);
