@@ -209,8 +209,10 @@ fn three_grow_to_five_and_shrink_and_the_removed_ids_come_back() {
 fn one_node_grows_to_three_and_a_throttled_move_shows_its_progress() {
     let mut cluster = founded_by(1, 3, |_| String::new());
     ok(&cluster, "topic create t");
-    let large = format!("{}\n", "x".repeat(500_000)).repeat(16);
-    cluster.asof("produce t --timeout 60s").input(large.clone()).ok();
+    // A batch is copied whole, and one producer could put all of this in one.
+    let quarter = format!("{}\n", "x".repeat(500_000)).repeat(4);
+    (0..4).for_each(|_| drop(cluster.asof("produce t --timeout 60s").input(quarter.clone()).ok()));
+    let large = quarter.repeat(4);
     ok(&cluster, "consume t --group g --count 1");
     cluster.launch(&[2, 3]);
     await_nodes(&cluster, "votes", json!([true, true, true]));

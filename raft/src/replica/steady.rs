@@ -77,7 +77,7 @@ impl Steady {
     }
 
     /// `None` unless the leader's term and membership are established, and all that its
-    /// followers lack is in memory.
+    /// followers lack is in memory and may be sent at once. Only openraft's requests are paced.
     pub(super) fn leader(
         replica: &Replica,
         term: Term,
@@ -95,7 +95,9 @@ impl Steady {
             .map(|id| Follower { id, matched: matched(id), route: None })
             .collect();
         let is_near = |follower: &Follower| {
-            shared.peers.member(follower.id).is_none() || follower.matched.is_some_and(is_cached)
+            let is_ready =
+                |at: LogIndex| is_cached(at) && !local.is_throttled(follower.id, at.next());
+            shared.peers.member(follower.id).is_none() || follower.matched.is_some_and(is_ready)
         };
         let is_established = raft_vote(vote).leader_id.voted_for == shared.me
             && members.configs.len() == 1
@@ -224,10 +226,11 @@ impl Steady {
     ) -> Option<Option<(wire::Append, bool)>> {
         let log = &replica.local().log;
         let Some(Lead { vote, followers, .. }) = &mut self.lead else { return Some(None) };
-        let mut routes = followers.iter_mut().filter_map(|follower| follower.route.as_mut());
-        let Some(route) = routes.find(|route| Arc::ptr_eq(&route.outbox, outbox)) else {
+        let mut routes = followers.iter_mut().filter_map(|it| Some((it.id, it.route.as_mut()?)));
+        let Some((id, route)) = routes.find(|(_, route)| Arc::ptr_eq(&route.outbox, outbox)) else {
             return Some(None);
         };
+        (!replica.local().is_throttled(id, route.sent.next())).then_some(())?;
         let previous = log.id_at(route.sent)?;
         route.is_queued = false;
         // A group whose follower is stuck must not take the whole of the session's window.

@@ -126,8 +126,15 @@ pub struct Node {
 }
 
 /// Starts a node's host. With `opens`, it runs the group once the cluster has formed.
-pub async fn start_node(id: u32, count: u32, disk: &SimDisk, net: &Arc<Net>, opens: bool) -> Node {
-    let (store, mut worker) = Store::open(disk.mount(), Options::tiny()).unwrap();
+pub async fn start_node(
+    id: u32,
+    count: u32,
+    disk: &SimDisk,
+    options: Options,
+    net: &Arc<Net>,
+    opens: bool,
+) -> Node {
+    let (store, mut worker) = Store::open(disk.mount(), options).unwrap();
     let disk_hangs = Arc::new(AtomicBool::new(false));
     let hangs = disk_hangs.clone();
     let writer = tokio::spawn(async move {
@@ -176,13 +183,18 @@ pub struct Cluster {
     pub net: Arc<Net>,
     pub disks: BTreeMap<u32, SimDisk>,
     pub nodes: BTreeMap<u32, Node>,
+    options: Options,
 }
 
 impl Cluster {
     /// Three nodes. Returns them with the leader first.
     pub async fn of_three() -> (Self, [u32; 3]) {
+        Self::of_three_with(Options::tiny()).await
+    }
+
+    pub async fn of_three_with(options: Options) -> (Self, [u32; 3]) {
         let disks = (1..=3).map(|id| (id, SimDisk::new(id.into()))).collect();
-        let mut cluster = Self { net: Arc::default(), disks, nodes: BTreeMap::new() };
+        let mut cluster = Self { net: Arc::default(), disks, nodes: BTreeMap::new(), options };
         for id in 1..=3 {
             cluster.start(id).await;
         }
@@ -193,7 +205,8 @@ impl Cluster {
     }
 
     pub async fn start(&mut self, id: u32) {
-        self.nodes.insert(id, start_node(id, 3, &self.disks[&id], &self.net, true).await);
+        let node = start_node(id, 3, &self.disks[&id], self.options.clone(), &self.net, true).await;
+        self.nodes.insert(id, node);
     }
 
     /// Cuts a node's power. It loses whatever was not synced.

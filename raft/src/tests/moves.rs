@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use asof_log::{LogId, Options, Store, sim::SimDisk};
+use asof_log::{LogId, LogIndex, Options, Store, sim::SimDisk};
 use asof_proto::NodeId;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
@@ -14,7 +14,10 @@ const ALL: [u32; 4] = [1, 2, 3, 4];
 
 /// Three founders, the leader first, and node 4, which has joined them and holds nothing.
 async fn with_a_fourth() -> (Cluster, [u32; 3]) {
-    let (mut cluster, founders) = Cluster::of_three().await;
+    add_a_fourth(Cluster::of_three().await).await
+}
+
+async fn add_a_fourth((mut cluster, founders): (Cluster, [u32; 3])) -> (Cluster, [u32; 3]) {
     cluster.disks.insert(4, SimDisk::new(4));
     cluster.start(4).await;
     (cluster, founders)
@@ -115,17 +118,47 @@ async fn a_replica_that_was_taken_back_is_not_deleted_for_having_left() {
     assert!(cluster.nodes[&b].host.store().group(GROUP).is_some());
 }
 
-#[tokio::test(start_paused = true)]
-async fn history_is_sent_to_a_newcomer_at_the_rate_that_is_set() {
-    let (cluster, [a, b, _]) = with_a_fourth().await;
+/// A leader with 8 MiB of history, which it may send at 1 MiB a second. It has all of it in memory,
+/// or none.
+async fn with_a_throttled_history(is_cached: bool) -> (Cluster, [u32; 3]) {
+    let mut options = Options::tiny();
+    if is_cached {
+        options.cache_bytes = 64 << 20;
+    }
+    let (cluster, [a, b, c]) = add_a_fourth(Cluster::of_three_with(options).await).await;
     for _ in 0..16 {
         cluster.write(&"x".repeat(512 << 10)).await;
     }
+    let log = cluster.nodes[&a].host.store().group(GROUP).unwrap();
+    assert_eq!(log.cached(LogIndex(3)..LogIndex(4), 0).is_some(), is_cached);
     cluster.nodes[&a].host.set_move_rate(1 << 20);
-    let began = Instant::now();
-    reach(&cluster, &[a], &[a, b, 4]).await;
-    // Of 8 MiB, the last request is paid for after it is sent.
-    assert!((5..10).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+    (cluster, [a, b, c])
+}
+
+#[tokio::test(start_paused = true)]
+async fn history_is_sent_to_a_newcomer_at_the_rate_that_is_set() {
+    for is_cached in [false, true] {
+        let (cluster, [a, b, _]) = with_a_throttled_history(is_cached).await;
+        let began = Instant::now();
+        reach(&cluster, &[a], &[a, b, 4]).await;
+        // The last request is paid for after it is sent.
+        assert!((5..10).contains(&began.elapsed().as_secs()), "{is_cached} {:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_still_holds_for_a_newcomer_that_was_down_for_a_while() {
+    for is_cached in [false, true] {
+        let (mut cluster, [a, b, _]) = with_a_throttled_history(is_cached).await;
+        let cut_short = timeout(Duration::from_secs(1), reach(&cluster, &[a], &[a, b, 4])).await;
+        assert!(cut_short.is_err(), "{is_cached}");
+        cluster.crash(4).await;
+        sleep(Duration::from_secs(30)).await;
+        cluster.start(4).await;
+        let began = Instant::now();
+        reach(&cluster, &[a], &[a, b, 4]).await;
+        assert!((3..10).contains(&began.elapsed().as_secs()), "{is_cached} {:?}", began.elapsed());
+    }
 }
 
 #[tokio::test(start_paused = true)]

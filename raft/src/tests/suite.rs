@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use asof_log::sim::SimDisk;
+use asof_log::{Options, sim::SimDisk};
 use asof_proto::NodeId;
 use openraft::{
     StorageError,
@@ -24,7 +24,8 @@ impl From<u64> for ReplicaId {
 }
 
 pub async fn empty_storage() -> Storage {
-    let host = start_node(1, 1, &SimDisk::new(1), &Arc::default(), false).await.host;
+    let host =
+        start_node(1, 1, &SimDisk::new(1), Options::tiny(), &Arc::default(), false).await.host;
     let log = host.store().create(GROUP, None, Box::new(drop));
     Storage(Arc::new(Local::new(host.shared.clone(), log)))
 }
