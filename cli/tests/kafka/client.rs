@@ -72,7 +72,10 @@ impl<S: Read + Write> Kafka<S> {
     pub fn frame(&mut self) -> Option<Bytes> {
         let mut size = [0; 4];
         match self.socket.read_exact(&mut size).map_err(|error| error.kind()) {
-            Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => return None,
+            // TLS writes what it still holds before it reads, so a read can meet a broken pipe.
+            Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => {
+                return None;
+            }
             outcome => outcome.unwrap(),
         }
         let mut frame = vec![0; u32::from_be_bytes(size) as usize];
