@@ -61,27 +61,26 @@ fn unreachable(why: impl ToString) -> RPCError<Types> {
 
 impl Follower {
     /// The requests, with a pause after each that carries history for a move. The pause comes
-    /// before the next is read, so it holds nothing that other followers need.
+    /// before the next is read, so it holds nothing that other followers need. A newcomer's stream
+    /// also begins with one, or each retry and each short log would be sent at once.
     fn paced<S>(&self, requests: S) -> impl Stream<Item = S::Item> + Send + use<S>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin,
     {
         let (local, target) = (self.network.0.clone(), self.target);
-        stream::unfold((requests, local, 0), move |(mut requests, local, owed)| async move {
-            if owed > 0 {
-                Box::pin(local.shared.throttle.pay(owed)).await;
+        let owed = local.is_newcomer(target).then_some(0);
+        stream::unfold((requests, local, owed), move |(mut requests, local, owed)| async move {
+            if let Some(bytes) = owed {
+                Box::pin(local.pause_for(target, bytes)).await;
             }
             let request = requests.next().await?;
             let size = |entry: &RaftEntry| match &entry.payload {
                 EntryPayload::Normal(command) => command.body().len(),
                 _ => 0,
             };
-            let owed = match request.entries.first() {
-                Some(first) if local.is_throttled(target, LogIndex(first.log_id.index)) => {
-                    request.entries.iter().map(size).sum()
-                }
-                _ => 0,
-            };
+            let owed = (request.entries.first())
+                .filter(|first| local.is_throttled(target, LogIndex(first.log_id.index)))
+                .map(|_| request.entries.iter().map(size).sum());
             Some((request, (requests, local, owed)))
         })
     }

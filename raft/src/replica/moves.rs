@@ -7,7 +7,7 @@
 //! that was committed after the last member left. Nobody heeds a leader or a candidate from
 //! before the floor, and only those could still count on the forgotten votes.
 
-use std::{convert::Infallible, sync::atomic::Ordering, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::atomic::Ordering, time::Duration};
 
 use asof_log::{LogId, LogIndex, Term};
 use asof_proto::NodeId;
@@ -57,8 +57,35 @@ impl Local {
     pub(crate) fn is_throttled(&self, follower: ReplicaId, index: LogIndex) -> bool {
         self.pursuit.lock().as_ref().is_some_and(|pursuit| {
             let (nodes, through) = &pursuit.throttled;
-            nodes.contains(&follower.node) && Some(index) <= *through
+            nodes.contains(&follower.node)
+                && Some(index) <= *through
+                && self.log.vote().is_some_and(|vote| vote.term == pursuit.term)
         })
+    }
+
+    /// Whether `follower` is moving in, and so is sent its history at the throttled rate.
+    pub(crate) fn is_newcomer(&self, follower: ReplicaId) -> bool {
+        self.is_throttled(follower, LogIndex(0))
+    }
+
+    /// Pays for `bytes` of history sent to `follower`, and waits for all that this node owes.
+    /// The wait ends once the follower is to vote, since commits may then depend on it.
+    pub(crate) async fn pause_for(&self, follower: ReplicaId, bytes: usize) {
+        let mut woken = self.woken.subscribe();
+        let has_arrived =
+            async { while self.is_newcomer(follower) && woken.changed().await.is_ok() {} };
+        tokio::select! {
+            biased;
+            () = self.shared.throttle.pay(bytes) => {}
+            () = has_arrived => {}
+        }
+    }
+
+    fn stop_throttling(&self, voters: &BTreeSet<ReplicaId>) {
+        if let Some(pursuit) = self.pursuit.lock().as_mut() {
+            pursuit.throttled.0.retain(|&node| voters.iter().all(|voter| voter.node != node));
+        }
+        self.wake();
     }
 
     fn floor(&self) -> Option<LogId> {
@@ -97,9 +124,11 @@ impl Replica {
     /// The goal must be no older than the lead, or it could undo what another leader reached.
     pub async fn reach(&self, term: Term, goal: Goal) -> Option<LogId> {
         let (local, (reached, floor)) = (&self.0.local, oneshot::channel());
-        let voters = self.membership().voters();
+        let (members, history) = (self.membership(), self.applied());
+        let mut holders = members.all();
+        holders.retain(|&it| members.is_voter(it) || self.matched(it) >= history);
         let mut newcomers = goal.voters.clone();
-        newcomers.retain(|&node| voters.iter().all(|voter| voter.node != node));
+        newcomers.retain(|&node| holders.iter().all(|holder| holder.node != node));
         let throttled = (newcomers, local.log.last_id().map(|id| id.index));
         *local.pursuit.lock() =
             Some(Box::new(Pursuit { term, goal, throttled, reached: Some(reached) }));
@@ -176,6 +205,7 @@ impl Replica {
                 Step::SetVoters(voters) => {
                     let names: Vec<_> = voters.iter().map(ToString::to_string).collect();
                     tracing::info!(%group, voters = names.join(","), "changing the voters");
+                    self.0.local.stop_throttling(&voters);
                     break ChangeMembers::ReplaceAllVoters(voters);
                 }
             }

@@ -162,6 +162,50 @@ async fn the_rate_still_holds_for_a_newcomer_that_was_down_for_a_while() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_write_waits_for_the_rate_when_the_newcomer_gets_its_vote() {
+    let (cluster, [a, ..]) = with_a_throttled_history(false).await;
+    reach(&cluster, &[a], &[a]).await;
+    cluster.nodes[&a].host.set_move_rate(64 << 10);
+    let write = async {
+        loop {
+            let written = timeout(Duration::from_secs(1), cluster.write_among(&[a], "new")).await;
+            written.expect("a write was held up");
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let (_, leader, term) = cluster.leader_among(&[a]).await;
+    let goal = Goal { voters: vec![NodeId(a), NodeId(4)], learners: vec![] };
+    tokio::select! {
+        floor = timeout(Duration::from_secs(200), leader.reach(term, goal)) => {
+            assert!(floor.unwrap().is_some());
+        }
+        () = write => {}
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_history_waits_for_what_other_moves_have_sent() {
+    let (cluster, [a, b, _]) = with_a_fourth().await;
+    let host = &cluster.nodes[&a].host;
+    host.set_move_rate(1 << 20);
+    host.shared.throttle.pay(20 << 20).now_or_never();
+    let began = Instant::now();
+    reach(&cluster, &[a], &[a, b, 4]).await;
+    assert!((20..25).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_of_a_move_ends_with_the_term_that_pursued_it() {
+    let (cluster, [a, b, _]) = with_a_throttled_history(false).await;
+    let cut_short = timeout(Duration::from_secs(1), reach(&cluster, &[a], &[a, b, 4])).await;
+    assert!(cut_short.is_err());
+    let (leader, newcomer) = (cluster.replica(a).await, cluster.nodes[&4].host.shared.me);
+    assert!(leader.local().is_newcomer(newcomer));
+    assert!(leader.hand_lead(NodeId(b)).await);
+    assert!(!leader.local().is_newcomer(newcomer));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_survivor_goes_on_alone_and_turns_the_lost_nodes_away() {
     let (mut cluster, [a, b, c]) = Cluster::of_three().await;
     sleep(Duration::from_secs(1)).await;
