@@ -364,7 +364,7 @@ fn a_copy_that_is_left_alone_is_never_refounded_and_goes_on_once_it_is_trusted()
     assert!(fate(recover("").exits(0).says("--trust")).unwrap().contains("is left alone"));
     cluster.launch(&[1]);
     ok(&cluster, "topic list");
-    cluster.asof("offsets t --timeout 1s").run().exits(3);
+    run(&cluster, "offsets t").exits(3);
 
     cluster.stop(&[1]);
     recover("--trust t/7").exits(1).says("no partition \"t/7\"");

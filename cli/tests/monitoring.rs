@@ -10,6 +10,7 @@ use std::{
     path::Path,
 };
 
+use asof_proto::v1::ReplicaState;
 use serde_json::Value;
 use support::{PATIENCE, TestCluster, asof, eventually, http_get, scratch_dir};
 
@@ -80,11 +81,13 @@ fn a_node_is_ready_only_with_a_quorum_and_once_it_has_caught_up() {
         wait_for_readiness(&cluster, 3, 200);
         // What a rolling restart does next. Node 3 must now have every record, and a vote.
         let status = cluster.grpc(3).status().unwrap();
-        let own = status.partitions.iter().flat_map(|it| &it.replicas).filter(|it| it.node == 3);
-        assert!(
-            own.map(|it| it.state()).all(|it| it.as_str_name().ends_with("CURRENT")),
-            "{status:?}"
-        );
+        for replicas in status.partitions.iter().map(|it| &it.replicas) {
+            let own = replicas.iter().find(|it| it.node == 3).unwrap();
+            // It may trail by the entry that drops its old incarnation, which holds no record.
+            let trails = loses_its_disk && own.state() == ReplicaState::Behind;
+            assert!(own.state() == ReplicaState::Current || trails, "{status:?}");
+            assert!(replicas.iter().all(|other| other.end <= own.end), "{status:?}");
+        }
         cluster.kill(&[1]);
         cluster.asof("produce t --timeout 60s").input("more\n").ok();
         cluster.heal();

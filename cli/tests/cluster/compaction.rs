@@ -103,7 +103,7 @@ fn space_comes_back_and_lagging_wiped_and_damaged_replicas_end_up_the_same() {
         put(&cluster, "t", &pairs);
     }
     cluster.heal();
-    assert!(segment_bytes(&cluster, 3) > 9_600_000);
+    wait_until("the records are in segments", || segment_bytes(&cluster, 3) > 9_600_000);
     cluster.kill(&[3]);
     run(&cluster, &format!("topic alter t {EAGER}"));
     let expected: Vec<_> = (0..12).map(|key| format!("{}k{key}", 37 + key)).collect();

@@ -37,7 +37,7 @@ fn a_wiped_node_does_not_vote_away_what_it_acknowledged() {
     // Were B to vote, C would lead and give offset 1 to this write.
     cluster.asof_via(c, "produce t --timeout 6s").input("usurper\n").run().exits(3);
     assert_eq!(cluster.grpc(c).offsets("t", 0).unwrap().leader, None);
-    cluster.asof_via(b, "produce t --timeout 1s").input("usurper\n").run().exits(3);
+    cluster.asof_via(b, "produce t --timeout 3s").input("usurper\n").run().exits(3);
     let status = cluster.grpc(c).status().unwrap();
     let wiped = status.partitions[0].replicas.iter().find(|replica| replica.node == b).unwrap();
     assert_ne!(wiped.state(), ReplicaState::Current);

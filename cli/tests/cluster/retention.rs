@@ -155,7 +155,7 @@ fn retention_by_size_keeps_at_least_that_much_and_can_wait_for_groups() {
     assert_eq!(start(&cluster), 5);
 
     cluster.asof("consume t --group slow --to-end --timeout 30s").ok();
-    wait_until("retention goes on", || start(&cluster) > 5);
+    wait_until("retention goes on", || start(&cluster) >= 40);
     assert_eq!(start(&cluster), 40);
 }
 

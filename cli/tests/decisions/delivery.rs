@@ -154,7 +154,12 @@ fn a_frozen_target_holds_up_only_its_own_outputs() {
         http_get(&cluster.node(coordinator(&cluster, "t")).spec.http_listen, "/metrics").unwrap();
     let backlog = page.1.lines().find(|line| line.starts_with("asof_decision_backlog_bytes{"));
     assert!(backlog.unwrap().rsplit(' ').next().unwrap().parse::<f64>().unwrap() > 6e6);
-    cluster.asof("topic delete frail --yes --timeout 1s").run().exits(3);
+    eventually("the deletion is refused", || {
+        let attempt = cluster.asof("topic delete frail --yes --timeout 1s").run();
+        // An attempt that its timeout cuts short has an unknown outcome.
+        assert!(matches!(attempt.code, Some(3 | 4)), "{attempt:?}");
+        (attempt.code == Some(3)).then_some(()).ok_or(attempt)
+    });
 
     // Enough commits by a group of the same shard to fold its log, and then a restart from that fold.
     let (topic, metadata) = ("t".to_owned(), "m".repeat(4000));

@@ -85,11 +85,20 @@ fn partitions_are_described_moved_and_given_their_preferred_leaders() {
     });
 
     cluster.stop(&[3]);
-    wait_until("another leads", || kafka.topic("t").partitions[0].leader_id < 3);
+    wait_until("another leads", || (1..3).contains(&kafka.topic("t").partitions[0].leader_id));
     assert_eq!(elect(&mut kafka, 0), ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
     assert_eq!(elect(&mut kafka, 1), ErrorCode::ELECTION_NOT_NEEDED);
     cluster.heal();
-    eventually("the election succeeds", || checked(elect(&mut kafka, 0), ()));
+    let mut has_failed = false;
+    eventually("the election succeeds", || match elect(&mut kafka, 0) {
+        ErrorCode::NONE => Ok(()),
+        // A hand-over that was reported as too slow may still complete.
+        ErrorCode::ELECTION_NOT_NEEDED if has_failed => Ok(()),
+        code => {
+            has_failed |= code != ErrorCode::ELECTION_NOT_NEEDED;
+            Err(code)
+        }
+    });
     assert_eq!(cluster.leader("t"), 3);
     assert_eq!(values(&kafka.fetch("t", 0)), ["a", "b"]);
 

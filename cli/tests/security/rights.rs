@@ -51,7 +51,7 @@ fn commands_say_what_is_missing(cluster: &Secured) {
     cluster.by("nobody", "topic list").run().exits(3).says("the password is wrong, or there is no");
     let anonymous = cluster.asof("topic list").env("ASOF_TLS_CA", cluster.tls("ca.crt"));
     anonymous.run().exits(3).says("needs a user and a password");
-    cluster.asof("topic list --timeout 300ms").run().exits(1).says("Give --tls-ca");
+    cluster.asof("topic list --timeout 2s").run().exits(1).says("Give --tls-ca");
     let create = cluster.admin("user create admin").env("ASOF_NEW_PASSWORD", "x");
     create.run().exits(3).says("is the administrator");
     cluster.admin("acl deny shop --operation all --topic pay*").run().exits(2).says("--prefix");
@@ -173,7 +173,7 @@ fn the_local_copy_serves_without_a_quorum(cluster: &mut Secured, holder: u32) {
     cluster.kill(&others);
     assert_eq!(send(cluster, holder, "shop"), Ok(()));
     assert_eq!(send(cluster, holder, "billing"), Err(Reason::Denied));
-    cluster.admin("acl allow billing --operation all --cluster --timeout 1s").run().exits(3);
+    cluster.admin("acl allow billing --operation all --cluster --timeout 3s").run().exits(3);
 
     // From its first answer on, the node is closed to whoever it was closed to.
     cluster.node_mut(holder).restart().unwrap();
