@@ -10,7 +10,7 @@
 use std::{collections::BTreeSet, convert::Infallible, sync::atomic::Ordering, time::Duration};
 
 use asof_log::{LogId, LogIndex, Term};
-use asof_proto::NodeId;
+use asof_proto::{GroupId, NodeId};
 use openraft::{ChangeMembers, Precondition};
 use tokio::{
     sync::oneshot,
@@ -124,12 +124,7 @@ impl Replica {
     /// The goal must be no older than the lead, or it could undo what another leader reached.
     pub async fn reach(&self, term: Term, goal: Goal) -> Option<LogId> {
         let (local, (reached, floor)) = (&self.0.local, oneshot::channel());
-        let (members, history) = (self.membership(), self.applied());
-        let mut holders = members.all();
-        holders.retain(|&it| members.is_voter(it) || self.matched(it) >= history);
-        let mut newcomers = goal.voters.clone();
-        newcomers.retain(|&node| holders.iter().all(|holder| holder.node != node));
-        let throttled = (newcomers, local.log.last_id().map(|id| id.index));
+        let throttled = (self.newcomers(term, &goal), local.log.last_id().map(|id| id.index));
         *local.pursuit.lock() =
             Some(Box::new(Pursuit { term, goal, throttled, reached: Some(reached) }));
         self.wake();
@@ -139,6 +134,24 @@ impl Replica {
             floor = floor => floor.ok(),
             _ = claim.wait_for(|&claim| claim != Some(term)) => None,
         }
+    }
+
+    /// The voters of `goal` whose history is to be throttled. The metadata's never is, since a
+    /// node that lacks it cannot serve.
+    fn newcomers(&self, term: Term, goal: &Goal) -> Vec<NodeId> {
+        if self.group() == GroupId::METADATA {
+            return Vec::new();
+        }
+        let (members, history) = (self.membership(), self.applied());
+        let mut holders = members.all();
+        holders.retain(|&it| members.is_voter(it) || self.matched(it) >= history);
+        let mut nodes = goal.voters.clone();
+        nodes.retain(|&node| holders.iter().all(|holder| holder.node != node));
+        // One that is about to vote may not show as caught up while openraft starts.
+        if let Some(last) = self.0.local.pursuit.lock().as_ref().filter(|it| it.term == term) {
+            nodes.retain(|it| !last.goal.voters.contains(it) || last.throttled.0.contains(it));
+        }
+        nodes
     }
 
     pub(super) async fn keep_members(&self) -> Infallible {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use asof_log::{LogIndex, Options, Store, Term, sim::SimDisk};
-use asof_proto::{GroupId, NodeId};
+use asof_proto::{GroupId, NodeId, TopicId};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use crate::{
     wire::Body,
 };
 
-pub const GROUP: GroupId = GroupId::METADATA;
+pub const GROUP: GroupId = GroupId { topic: TopicId::FIRST, partition: 0 };
 const TICK: Duration = Duration::from_millis(1);
 
 type Work = Box<dyn FnOnce() + Send>;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use asof_log::{LogId, LogIndex, Options, Store, sim::SimDisk};
-use asof_proto::NodeId;
+use asof_proto::{GroupId, NodeId};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -192,6 +192,23 @@ async fn a_short_history_waits_for_what_other_moves_have_sent() {
     let began = Instant::now();
     reach(&cluster, &[a], &[a, b, 4]).await;
     assert!((20..25).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_metadata_does_not_wait_for_what_other_moves_have_sent() {
+    let (cluster, [a, b, _]) = Cluster::of_three().await;
+    let open = |id: u32, members: Members| {
+        let (host, machine) = (&cluster.nodes[&id].host, Arc::new(Recorder::default()));
+        host.open(GroupId::METADATA, &members, vec![NodeId(a)], machine)
+    };
+    let host = &cluster.nodes[&a].host;
+    let leader = open(a, Members::new([host.shared.me], []));
+    open(b, Members::default());
+    let term = until("a leader", || leader.leading()).await;
+    host.set_move_rate(1 << 20);
+    host.shared.throttle.pay(20 << 20).now_or_never();
+    let goal = Goal { voters: vec![NodeId(a), NodeId(b)], learners: vec![] };
+    assert!(timeout(Duration::from_secs(5), leader.reach(term, goal)).await.unwrap().is_some());
 }
 
 #[tokio::test(start_paused = true)]
