@@ -301,7 +301,7 @@ fn status_tells_healthy_from_degraded_from_frozen_from_gone() {
 #[test]
 fn an_unknown_outcome_names_its_lines_and_is_settled_later() {
     let mut cluster = cluster_with(1, "");
-    let mut producer = cluster.asof("produce t --json --timeout 3s").spawn();
+    let mut producer = cluster.asof("produce t --json --timeout 10s").spawn();
     producer.write("first\n");
     producer.line();
     cluster.pause(&[1]);

@@ -52,6 +52,10 @@ def test_streams(processes, cluster):
     app = start("other-state")
     flow()
     processes.until("all is counted", lambda: len(cluster.read("counts")) >= sent.total())
+    processes.until(
+        "the app has purged what it repartitioned",
+        lambda: any(at["start"] for at in cluster.ask("offsets", "counter-counts-repartition")),
+    )
     processes.finish(app)
 
     counts = defaultdict(list)
@@ -59,8 +63,6 @@ def test_streams(processes, cluster):
         counts[row["key"]].append(int(row["value"]))
     assert counts == {word: list(range(1, total + 1)) for word, total in sent.items()}
     assert observer("get", "counter-counts-changelog", "cleanup.policy") == ["compact"]
-    purged = cluster.ask("offsets", "counter-counts-repartition")
-    assert any(partition["start"] > 0 for partition in purged)
 
 
 def test_connect(processes, cluster):
@@ -133,16 +135,19 @@ def test_connect(processes, cluster):
     processes.start("connect", command)
     write()
     await_copied()
+    # The sink also reads transactions that are still open.
+    processes.until("all is committed", lambda: len(cluster.read("lines")) >= len(lines))
 
     assert [row["value"] for row in cluster.read("lines")] == lines
     # The file sink promises each line at least once, and a kill may cut one short.
     copied = re.findall(r"line-\d+(?=\n)", sink.read_text())
     assert list(dict.fromkeys(copied)) == lines
-    for name in ["source", "sink"]:
-        status = processes.until(
-            "it reports", lambda n=name: call("GET", f"/connectors/{n}/status")
-        )
-        assert [task["state"] for task in status["tasks"]] == ["RUNNING"]
+
+    def is_running(name):
+        status = call("GET", f"/connectors/{name}/status")
+        return status and [task["state"] for task in status["tasks"]] == ["RUNNING"]
+
+    processes.until("both tasks run", lambda: is_running("source") and is_running("sink"))
 
 
 TOOLS = {

@@ -32,6 +32,7 @@ def test_import(processes, binary):
     asof = Cluster(processes, binary, 3)
     following = asof.start("import", "kafka", f"--source={kafka}", "--follow")
     processes.until("the copy exists", lambda: len(asof.ask("topic", "list")) == len(PARTITIONS))
+    asof.ask("status", "--wait")
     processes.until(
         "it has records", lambda: any(at["end"] for at in asof.ask("offsets", "orders"))
     )

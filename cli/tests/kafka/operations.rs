@@ -84,20 +84,21 @@ fn partitions_are_described_moved_and_given_their_preferred_leaders() {
         moves(&mut kafka).is_empty() && elect(&mut kafka, 0) == ErrorCode::ELECTION_NOT_NEEDED
     });
 
-    cluster.stop(&[3]);
-    wait_until("another leads", || (1..3).contains(&kafka.topic("t").partitions[0].leader_id));
-    assert_eq!(elect(&mut kafka, 0), ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
-    assert_eq!(elect(&mut kafka, 1), ErrorCode::ELECTION_NOT_NEEDED);
-    cluster.heal();
-    let mut has_failed = false;
-    eventually("the election succeeds", || match elect(&mut kafka, 0) {
-        ErrorCode::NONE => Ok(()),
-        // A hand-over that was reported as too slow may still complete.
-        ErrorCode::ELECTION_NOT_NEEDED if has_failed => Ok(()),
-        code => {
-            has_failed |= code != ErrorCode::ELECTION_NOT_NEEDED;
-            Err(code)
+    let mut unseat = |kafka: &mut Kafka| {
+        cluster.stop(&[3]);
+        wait_until("another leads", || (1..3).contains(&kafka.topic("t").partitions[0].leader_id));
+        assert_eq!(elect(kafka, 0), ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
+        assert_eq!(elect(kafka, 1), ErrorCode::ELECTION_NOT_NEEDED);
+        cluster.heal();
+    };
+    unseat(&mut kafka);
+    eventually("the election succeeds", || {
+        let code = elect(&mut kafka, 0);
+        // A hand-over that was reported as too slow may still complete, and proves nothing.
+        if code == ErrorCode::ELECTION_NOT_NEEDED {
+            unseat(&mut kafka);
         }
+        checked(code, ())
     });
     assert_eq!(cluster.leader("t"), 3);
     assert_eq!(values(&kafka.fetch("t", 0)), ["a", "b"]);
